@@ -1,0 +1,37 @@
+"""The errors that this library raises."""
+
+
+class BayesPEError(Exception):
+    """The base of every error that this library raises."""
+
+
+class ConfigurationError(BayesPEError, ValueError):
+    """An argument or a combination of arguments cannot work."""
+
+
+class MissingExtraError(BayesPEError, ImportError):
+    """A feature needs an optional dependency that is not installed."""
+
+
+class InputError(BayesPEError, ValueError):
+    """An input or a labelled row cannot be used."""
+
+
+class InputTooLongError(InputError):
+    """A prompt is longer than the model takes. Nothing is ever cut silently."""
+
+
+class ModelError(BayesPEError):
+    """The model refused a request, or replied with something that is no probability."""
+
+
+class ModelUnavailableError(ModelError):
+    """The model could not be reached, or kept failing. Trying later may work."""
+
+
+class CertificationError(BayesPEError):
+    """The error target cannot be certified on these rows."""
+
+
+class LoadError(BayesPEError):
+    """A saved classifier is damaged, too new, or was fitted with another model."""

@@ -1,0 +1,1 @@
+"""Labels, prompt variants and their rendering."""

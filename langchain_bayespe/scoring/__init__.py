@@ -1,0 +1,1 @@
+"""From prompts to label scores, under one limiter, retry policy and cache."""
