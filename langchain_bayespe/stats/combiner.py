@@ -1,0 +1,150 @@
+"""Fitting a combiner, which turns the scores of several prompts into one probability per label."""
+
+from numbers import Integral
+from typing import Literal, Self, get_args
+
+from numpy.typing import ArrayLike
+from pydantic import Field, model_validator
+
+from langchain_bayespe.errors import ConfigurationError
+from langchain_bayespe.stats.arrays import (
+    Floats,
+    check_class_prior,
+    check_embeddings,
+    check_labels,
+    check_scores,
+    renormalise,
+)
+from langchain_bayespe.stats.calibrated import CalibratedPool, fit_calibrated
+from langchain_bayespe.stats.mixture import Mixture, fit_mixture
+from langchain_bayespe.stats.policy import Policy
+from langchain_bayespe.stats.stored import Stored, Vector
+
+Method = Literal["calibrated", "paper", "uniform", "best", "mixture", "ridge"]
+
+
+class Combiner(Stored):
+    """A fitted way to combine prompts: one frozen value of plain JSON data. Made by `fit_combiner`."""
+
+    n_labels: int = Field(ge=2)
+    """The number of labels."""
+    pool: CalibratedPool | Mixture = Field(discriminator="method", repr=False)
+    """What the method learned."""
+    max_prompts: int | None = None
+    """The budget that `predict_proba` and `weights` keep to."""
+    class_prior: Vector | None = None
+    """The label mix that `predict_proba` assumes."""
+
+    @model_validator(mode="after")
+    def _check_parts_agree(self) -> Self:
+        _check_options(self.n_labels, self.max_prompts, self.class_prior)
+        return self
+
+    @property
+    def method(self) -> Method:
+        """The method that was fitted."""
+        return self.pool.method
+
+    @property
+    def weights(self) -> tuple[float, ...]:
+        """One float per prompt, summing to one."""
+        return self.policy(max_prompts=self.max_prompts).weights
+
+    def predict_proba(self, scores: ArrayLike, embeddings: ArrayLike | None = None) -> Floats:
+        """Probabilities [inputs, labels] from scores [inputs, prompts, labels], with no early stop."""
+        policy = self.policy(max_prompts=self.max_prompts, class_prior=self.class_prior)
+        return policy.decide(0, scores, embeddings).probabilities
+
+    def policy(
+        self,
+        *,
+        max_prompts: int | None = None,
+        class_prior: ArrayLike | None = None,
+        early_stop: bool = False,
+    ) -> Policy:
+        """A way to serve this fit. The arguments replace those given to `fit_combiner`.
+
+        Args:
+            max_prompts: The most prompts to ask for one input; `None` for no limit.
+            class_prior: The label mix of real traffic; `None` to follow the fitting rows.
+            early_stop: Drop useless prompts, and ask the rest only while the answer is open.
+                Only a `"calibrated"` combiner fitted on rows can; the others ask in one round.
+        """
+        shares = _check_options(self.n_labels, max_prompts, class_prior)
+        n_prompts = self.pool.n_prompts
+        stages = self.pool.stages(min(max_prompts or n_prompts, n_prompts), shares, early_stop)
+        return Policy(stages, n_prompts, self.n_labels)
+
+
+def fit_combiner(
+    scores: ArrayLike,
+    y: ArrayLike,
+    method: Method = "calibrated",
+    *,
+    embeddings: ArrayLike | None = None,
+    label_embeddings: ArrayLike | None = None,
+    class_prior: ArrayLike | None = None,
+    max_prompts: int | None = None,
+) -> Combiner:
+    """Learn how to combine prompts from labelled rows.
+
+    Example:
+        ```python
+        combiner = fit_combiner(scores[:50], y[:50])
+        probabilities = combiner.predict_proba(scores[50:])
+        ```
+
+    Args:
+        scores: Natural-log probabilities [inputs, prompts, labels], which need not sum to one over
+            the labels. With no inputs the result is a plain pool of the prompts, without embeddings.
+        y: The index of each input's true label.
+        method: `"calibrated"`, `"paper"` (equations 4 and 5), or one of the baselines.
+        embeddings: A vector for each input, fitted as one more member. For `"calibrated"` only.
+        label_embeddings: A vector for each label's name or description, from the same model.
+        class_prior: The label mix of real traffic, as shares or counts, where the rows' mix differs.
+        max_prompts: Use only this many prompts, the most useful ones.
+
+    Raises:
+        InputError: An array has the wrong shape, holds NaN, or names a label that is out of range.
+        ConfigurationError: An option is invalid, or does not go with the method.
+    """
+    if method not in get_args(Method):
+        raise ConfigurationError(f"method must be one of {get_args(Method)}, got {method!r}.")
+    if embeddings is not None and method != "calibrated":
+        raise ConfigurationError(
+            f'method={method!r} cannot use embeddings. Choose method="calibrated", or leave them out.'
+        )
+    if embeddings is None and label_embeddings is not None:
+        raise ConfigurationError("label_embeddings were given without embeddings. Pass both or neither.")
+    log_probs = renormalise(check_scores(scores))
+    n_rows, _, n_labels = log_probs.shape
+    labels = check_labels(y, n_rows, n_labels)
+    shares = _check_options(n_labels, max_prompts, class_prior)
+
+    pool: CalibratedPool | Mixture
+    if method == "calibrated":
+        vectors = label_vectors = None
+        if embeddings is not None and n_rows:
+            vectors = check_embeddings(embeddings, "embeddings", n_rows)
+            if label_embeddings is not None:
+                label_vectors = check_embeddings(
+                    label_embeddings, "label_embeddings", n_labels, vectors.shape[1]
+                )
+        pool = fit_calibrated(log_probs, labels, vectors, label_vectors)
+    else:
+        pool = fit_mixture(log_probs, labels, method)
+    return Combiner(
+        n_labels=n_labels,
+        pool=pool,
+        max_prompts=max_prompts,
+        class_prior=None if shares is None else shares.tolist(),
+    )
+
+
+def _check_options(n_labels: int, max_prompts: object, class_prior: ArrayLike | None) -> Floats | None:
+    """Refuse a bad budget or prior, and return the prior as shares."""
+    if max_prompts is not None and not (isinstance(max_prompts, Integral) and int(max_prompts) >= 1):
+        raise ConfigurationError(
+            f"max_prompts must be a whole number of at least 1, or None for no limit, got {max_prompts!r}."
+        )
+    return None if class_prior is None else check_class_prior(class_prior, n_labels)
