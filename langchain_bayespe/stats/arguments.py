@@ -1,0 +1,94 @@
+"""Checks of the arrays and shares that certificates, metrics and drift estimates take."""
+
+from numbers import Real
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from langchain_bayespe.errors import ConfigurationError, InputError
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+Flags = NDArray[np.bool_]
+
+# Wide enough for probabilities that were rounded or computed in half precision.
+_SUM_TOLERANCE = 0.01
+
+
+def check_share(name: str, value: object) -> None:
+    """Refuse anything but a number strictly between 0 and 1."""
+    if isinstance(value, Real) and 0 < float(value) < 1:
+        return
+    remedy = "Pass a share, such as 0.05 for 5% or 0.9 for 90%."
+    if isinstance(value, Real) and 1 < float(value) < 100:
+        remedy = f"For {float(value):g}%, pass {float(value) / 100:g}."
+    raise ConfigurationError(f"{name} must be above 0 and below 1, got {value!r}. {remedy}")
+
+
+def as_outcomes(confidence: ArrayLike, correct: ArrayLike) -> tuple[Floats, Flags]:
+    """Return one confidence and one right-or-wrong flag per row."""
+    confidences = _as_shares("confidence", confidence, ("rows",))
+    flags = _as_numbers("correct", correct, ("rows",))
+    _refuse("correct", flags, (flags != 0) & (flags != 1), "Pass True or False: `predicted == truth`.")
+    _check_same_rows("confidence", confidences, "correct", flags)
+    return confidences, flags == 1
+
+
+def as_distributions(name: str, values: ArrayLike, axes: tuple[str, ...] = ("rows", "labels")) -> Floats:
+    """Return probabilities that sum to 1 over their last axis."""
+    shares = _as_shares(name, values, axes)
+    totals = np.atleast_1d(shares.sum(axis=-1))
+    worst = int(np.abs(totals - 1).argmax())
+    if abs(totals[worst] - 1) > _SUM_TOLERANCE:
+        where = f"{name}[{worst}]" if shares.ndim > 1 else name
+        raise InputError(f"{where} sums to {totals[worst]:g}, not 1. Divide it by its sum.")
+    return shares
+
+
+def as_label_indices(y: ArrayLike, label_count: int) -> Indices:
+    """Return one label index per row."""
+    indices = _as_numbers("y", y, ("rows",))
+    unknown = ~np.isin(indices, np.arange(label_count))
+    _refuse("y", indices, unknown, f"Pass label indices from 0 to {label_count - 1}.")
+    return indices.astype(np.intp)
+
+
+def as_predictions(probabilities: ArrayLike, y: ArrayLike) -> tuple[Floats, Indices]:
+    """Return probabilities [rows, labels] and the index of each row's true label."""
+    distributions = as_distributions("probabilities", probabilities)
+    indices = as_label_indices(y, distributions.shape[1])
+    _check_same_rows("probabilities", distributions, "y", indices)
+    return distributions, indices
+
+
+def _as_numbers(name: str, values: ArrayLike, axes: tuple[str, ...]) -> Floats:
+    wanted = f"Pass numbers of shape [{', '.join(axes)}]."
+    try:
+        numbers = np.asarray(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} is no array of numbers ({error}). {wanted}") from error
+    if numbers.size == 0:
+        raise InputError(f"{name} is empty. Pass at least one row.")
+    if numbers.ndim != len(axes):
+        raise InputError(f"{name} has shape {numbers.shape}. {wanted}")
+    return numbers
+
+
+def _as_shares(name: str, values: ArrayLike, axes: tuple[str, ...]) -> Floats:
+    shares = _as_numbers(name, values, axes)
+    valid = (shares >= 0) & (shares <= 1 + 1e-6)  # A sum of probabilities can round to just above 1.
+    _refuse(name, shares, ~valid, "Pass probabilities from 0 to 1, not percentages, logarithms or NaN.")
+    return np.minimum(shares, 1)
+
+
+def _refuse(name: str, values: Floats, invalid: Flags, remedy: str) -> None:
+    if invalid.any():
+        position = ", ".join(map(str, np.argwhere(invalid)[0]))
+        raise InputError(f"{name}[{position}] is {values[invalid][0]:g}. {remedy}")
+
+
+def _check_same_rows(name: str, values: Floats, other_name: str, others: Floats | Indices) -> None:
+    if len(values) != len(others):
+        raise InputError(
+            f"{name} has {len(values)} rows but {other_name} has {len(others)}. Pass one of each per input."
+        )

@@ -1,0 +1,25 @@
+"""Shortlists of labels that hold the truth at a chosen rate."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from langchain_bayespe.stats.arguments import as_predictions, check_share
+
+
+def conformal_cutoff(probabilities: ArrayLike, y: ArrayLike, coverage: float) -> float:
+    """The probability (>=) that puts a label on a split-conformal shortlist.
+
+    The rows must be drawn at random from the traffic and not used for fitting. The probability of a new
+    input's true label is then as likely to take any rank among theirs, so it falls below the k-th lowest
+    with chance at most k / (rows + 1). Shortlists thus hold the truth with chance at least `coverage`, on
+    average over inputs and over draws of these rows. With too few rows the cutoff is 0: every label.
+    """
+    check_share("coverage", coverage)
+    probabilities, y = as_predictions(probabilities, y)
+    # Rounded, as (1 - 0.9) * 10 is just below 1 in floating point.
+    rank = min(math.floor(round((1 - coverage) * (len(y) + 1), 9)), len(y))
+    if rank == 0:
+        return 0.0
+    return float(np.sort(probabilities[np.arange(len(y)), y])[rank - 1])
