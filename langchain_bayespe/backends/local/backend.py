@@ -1,0 +1,103 @@
+"""The public face of the local back end. Nothing here imports torch until a model is used."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, Self
+
+from langchain_bayespe.backends.base import ExactBackend, ModelIdentity, Reading
+from langchain_bayespe.backends.local.batcher import Batcher
+from langchain_bayespe.extras import needs_extra
+from langchain_bayespe.prompts.prompt import Prompt
+
+if TYPE_CHECKING:
+    import torch
+    from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+    from langchain_bayespe.backends.local.engine import Engine
+    from langchain_bayespe.backends.local.loading import LoadedModel
+
+
+class Transformers(ExactBackend):
+    """A causal or encoder-decoder model, run in this process for exact label probabilities.
+
+    The model loads on first use. Concurrent calls share forward passes, and text that prompts start with
+    is computed once. In 16-bit precision, scores vary slightly with what else is in the pass.
+
+    Example:
+        ```python
+        model = Transformers("HuggingFaceTB/SmolLM2-1.7B-Instruct", dtype="float32", device="cpu")
+        ```
+
+    Args:
+        name_or_folder: A name on the Hugging Face Hub, or a folder written by `save_pretrained`.
+        dtype: `"float32"`, `"bfloat16"`, `"float16"`, or `"auto"` for what the hardware is fast at.
+        device: A torch device, or `"auto"` for CUDA, MPS or the CPU, in that order.
+        revision: A branch, tag or commit on the Hub.
+
+    Raises:
+        MissingExtraError: If the `local` extra is not installed.
+        ConfigurationError: On first use, if the dtype or the device cannot be used.
+        ModelError: On first use, if the model cannot be loaded.
+    """
+
+    def __init__(
+        self,
+        name_or_folder: str | os.PathLike[str] = "HuggingFaceTB/SmolLM2-360M-Instruct",
+        *,
+        dtype: "str | torch.dtype" = "auto",
+        device: "str | torch.device" = "auto",
+        revision: str | None = None,
+    ) -> None:
+        with needs_extra("local"):
+            for package in ("torch", "transformers"):
+                if find_spec(package) is None:
+                    raise ModuleNotFoundError(name=package)
+        self._name = os.fspath(name_or_folder)
+        self._load: Callable[[], LoadedModel] = partial(_load, self._name, dtype, device, revision)
+        self._loaded: LoadedModel | None = None
+        self._batchers: dict[int, Batcher] = {}
+
+    @classmethod
+    def from_model(cls, model: "PreTrainedModel", tokenizer: "PreTrainedTokenizerBase") -> Self:
+        """Use a model that is already loaded. Its weights are shared, and it is left as it is."""
+        from langchain_bayespe.backends.local.loading import borrow
+
+        backend = cls(model.name_or_path)
+        backend._load = partial(borrow, model, tokenizer)
+        return backend
+
+    async def identify(self) -> ModelIdentity:
+        return await self._batcher.identify()
+
+    async def read(self, prompt: Prompt, labels: tuple[str, ...]) -> Reading:
+        return await self._batcher.read(prompt, labels)
+
+    def __repr__(self) -> str:
+        return f"Transformers({self._name!r})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_loaded": None, "_batchers": {}}
+
+    @property
+    def _batcher(self) -> Batcher:
+        # A forked child keeps the weights, but its parent's thread is dead, perhaps halfway through a pass.
+        process = os.getpid()
+        if process not in self._batchers:
+            self._batchers[process] = Batcher(self._start_engine)
+        return self._batchers[process]
+
+    def _start_engine(self) -> "Engine":
+        from langchain_bayespe.backends.local.engine import Engine
+
+        self._loaded = self._loaded or self._load()
+        return Engine(self._loaded)
+
+
+def _load(
+    name: str, dtype: "str | torch.dtype", device: "str | torch.device", revision: str | None
+) -> "LoadedModel":
+    from langchain_bayespe.backends.local.loading import load
+
+    return load(name, dtype, device, revision)

@@ -1,0 +1,68 @@
+"""From a request's text to tokens."""
+
+from functools import lru_cache
+
+from transformers import PreTrainedConfig, PreTrainedTokenizerBase
+
+from langchain_bayespe.backends.local.query import Query, Request
+from langchain_bayespe.backends.local.spellings import Spellings, Tokens
+from langchain_bayespe.backends.template import ChatTemplate
+from langchain_bayespe.errors import InputTooLongError
+
+
+class Encoder:
+    """Writes prompts and labels the way that one model reads them."""
+
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, config: PreTrainedConfig) -> None:
+        self._tokenizer = tokenizer
+        self._causal = not config.is_encoder_decoder
+        text_config = config.get_text_config() if self._causal else config
+        self._limit = getattr(text_config, "max_position_embeddings", None) or tokenizer.model_max_length
+        bos = tokenizer.bos_token_id
+        self._bos: Tokens = (bos,) if self._tokenize("a", special_tokens=True)[0] == bos else ()
+        self._template = lru_cache(64)(self._learn_template)
+        self._spellings = lru_cache(64)(self._spell)
+
+    def encode(self, request: Request) -> Query:
+        prompt = request.prompt
+        template = self._template(len(prompt.turns))
+        text = template.fill(prompt)
+        tokens = self._tokenize(text, special_tokens=not self._causal)
+        if self._causal and tokens[: len(self._bos)] != self._bos:
+            tokens = self._bos + tokens
+        before, lead = (
+            (template.openings[-1] + prompt.prefill, prompt.label_lead) if self._causal else ("", "")
+        )
+        # It only steers what the cache drops first, so an estimate saves tokenising twice.
+        fixed_tokens = len(tokens) * template.fixed_chars(prompt) // len(text)
+        query = Query(tokens, fixed_tokens, self._spellings(request.labels, before, lead))
+        length = query.length if self._causal else len(tokens)
+        if length > self._limit:
+            raise InputTooLongError(
+                f"The prompt has {length} tokens and this model takes at most {self._limit}. "
+                "Shorten the input, or use fewer demonstrations."
+            )
+        return query
+
+    def decode(self, token: int) -> str:
+        return str(self._tokenizer.decode([token]))
+
+    def _learn_template(self, turns: int) -> ChatTemplate:
+        if not self._tokenizer.chat_template:
+            return ChatTemplate.plain(turns)
+        probe = ChatTemplate.probe(turns)
+        templated = self._tokenizer.apply_chat_template(probe, tokenize=False, enable_thinking=False)
+        return ChatTemplate.learn(str(templated), turns)
+
+    def _spell(self, labels: tuple[str, ...], before: str, lead: str) -> Spellings:
+        start = self._tokenize(before)
+
+        def continuation(text: str) -> Tokens:
+            # On its own, a word may be given a leading space that it does not have here.
+            tokens = self._tokenize(before + text)
+            return tokens[len(start) :] if tokens[: len(start)] == start else self._tokenize(text)
+
+        return Spellings(labels, lead, continuation)
+
+    def _tokenize(self, text: str, *, special_tokens: bool = False) -> Tokens:
+        return tuple(self._tokenizer.encode(text, add_special_tokens=special_tokens, verbose=False))

@@ -1,0 +1,81 @@
+"""Getting a model and saying which it is."""
+
+import copy
+import hashlib
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+import torch
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForSeq2SeqLM,
+    AutoTokenizer,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
+
+from langchain_bayespe.backends.base import ModelIdentity
+from langchain_bayespe.backends.local.hardware import choose_device, choose_dtype, dtype_name
+from langchain_bayespe.errors import ConfigurationError, ModelError
+
+
+@dataclass(frozen=True, slots=True)
+class LoadedModel:
+    """A model and a tokenizer that nobody else uses."""
+
+    model: PreTrainedModel
+    tokenizer: PreTrainedTokenizerBase
+    identity: ModelIdentity
+
+
+def load(
+    name: str, dtype: str | torch.dtype, device: str | torch.device, revision: str | None
+) -> LoadedModel:
+    device = choose_device(device)
+    dtype = choose_dtype(dtype, device)
+    try:
+        config = AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
+        kind = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
+        model = kind.from_pretrained(name, revision=revision, dtype=dtype, trust_remote_code=False).to(device)
+        tokenizer = AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=False)
+    except Exception as error:
+        raise ModelError(
+            f"Could not load {name!r}, which should be a text-generating model on the Hugging Face Hub "
+            f"or in a folder. {error}"
+        ) from error
+    return LoadedModel(model, tokenizer, _identify(model))
+
+
+def borrow(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> LoadedModel:
+    if not model.can_generate():
+        raise ConfigurationError(f"{type(model).__name__} does not generate text, so it cannot name labels.")
+    twin = share_weights(model)
+    twin.train(False)
+    return LoadedModel(twin, copy.deepcopy(tokenizer), _identify(model))
+
+
+def share_weights(model: PreTrainedModel) -> PreTrainedModel:
+    """A copy whose settings and hooks are its own, at no cost in memory."""
+    return copy.deepcopy(model, {id(tensor): tensor for tensor in chain(model.parameters(), model.buffers())})
+
+
+def _identify(model: PreTrainedModel) -> ModelIdentity:
+    name, precision = model.name_or_path, dtype_name(model.dtype)
+    if name and not Path(name).is_dir():
+        return ModelIdentity(
+            name=name, revision=getattr(model.config, "_commit_hash", None), precision=precision
+        )
+    # A folder may be moved or renamed, so only what is in it counts.
+    return ModelIdentity(name=type(model).__name__, revision=_fingerprint(model), precision=precision)
+
+
+def _fingerprint(model: PreTrainedModel) -> str:
+    """A hash of evenly spread samples of every weight."""
+    digest = hashlib.sha256()
+    for weight in model.parameters():
+        if not weight.is_meta:
+            sample = weight.detach().flatten()[:: 1 + weight.numel() // 256]
+            digest.update(sample.float().cpu().numpy().tobytes())
+    return digest.hexdigest()[:40]

@@ -1,0 +1,122 @@
+"""The fast path for causal models: tokens that no pass has seen yet, packed into one sequence."""
+
+import math
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from langchain_bayespe.backends.local import tree_attention
+from langchain_bayespe.backends.local.hardware import rows_per_block, tokens_per_pass
+from langchain_bayespe.backends.local.loading import share_weights
+from langchain_bayespe.backends.local.logits import Stems, answer
+from langchain_bayespe.backends.local.prefix_tree import Node, PrefixTree
+from langchain_bayespe.backends.local.query import Query
+from langchain_bayespe.backends.local.tree_attention import Block, KeyValueStore, Layout
+
+CACHE_BYTES = 1 << 29
+_STEMS_PER_PASS = 256  # Each takes a row of logits as wide as the vocabulary.
+
+PACKABLE = frozenset(
+    {"cohere", "gemma", "gemma3_text", "gpt2", "gpt_neox", "granite", "llama", "mistral", "mixtral"}
+    | {"olmo2", "phi", "phi3", "qwen2", "qwen3", "qwen3_moe", "smollm3"}
+)
+"""Architectures whose tokens meet only in plain softmax attention. The tests check each of them."""
+
+
+def packable_length(model: PreTrainedModel) -> float:
+    """The longest sequence for which packing gives this model's own answers; 0 if there is none."""
+    config = model.config
+    if not isinstance(model, PreTrainedModel) or config.model_type not in PACKABLE:
+        return 0
+    # Past these lengths a window starts to slide, or the rotary frequencies change.
+    rope = getattr(config, "rope_parameters", None) or {}
+    rope_switch = rope["original_max_position_embeddings"] if rope.get("rope_type") == "longrope" else None
+    return min(getattr(config, "sliding_window", None) or math.inf, rope_switch or math.inf)
+
+
+@dataclass(slots=True)
+class _Pass:
+    rows: dict[Node, int] = field(default_factory=dict)
+    """The tokens to compute, each with its place in the packed sequence."""
+    blocks: list[list[Node]] = field(default_factory=list)
+    stems: Stems = field(default_factory=list)
+    stem_rows: list[int] = field(default_factory=list)
+    used: set[Node] = field(default_factory=set)
+
+    def compute(self, node: Node) -> int:
+        if node not in self.rows:
+            self.rows[node] = len(self.rows)
+            self.blocks[-1].append(node)
+        return self.rows[node]
+
+
+class PackedRunner:
+    def __init__(self, model: PreTrainedModel) -> None:
+        self._model = share_weights(model)
+        self._model.set_attn_implementation(tree_attention.NAME)
+        self._device = model.device
+        self._budget = tokens_per_pass(self._device)
+        self._tree = PrefixTree()
+        self._store = KeyValueStore()
+
+    def run(self, queries: list[Query]) -> None:
+        """Run one pass, for as many of the first queries as fit. The last may get only part of the way."""
+        try:
+            plan = _Pass()
+            for query in queries:
+                if self._is_full(plan):
+                    break
+                self._plan(plan, query)
+            answer(self._model, plan.stems, lambda: self._forward(plan))
+        except Exception:
+            self._tree = PrefixTree()  # It lists tokens whose states were never written.
+            raise
+        self._tree.shrink(CACHE_BYTES // self._store.bytes_per_slot, keep=plan.used)
+
+    def _is_full(self, plan: _Pass) -> bool:
+        return len(plan.rows) >= self._budget or len(plan.stems) >= _STEMS_PER_PASS
+
+    def _plan(self, plan: _Pass, query: Query) -> None:
+        if not plan.blocks or len(plan.blocks[-1]) >= rows_per_block(self._device):
+            plan.blocks.append([])
+        visited: list[Node] = []
+
+        def follow(node: Node, token: int) -> Node:
+            child = node.children.get(token)
+            if child is None:
+                child = self._tree.add(node, token)
+                plan.compute(child)
+            visited.append(child)
+            return child
+
+        end = self._tree.root
+        for token in query.tokens:
+            if self._is_full(plan):
+                break
+            end = follow(end, token)
+        else:
+            for stem in query.unread_stems():
+                node = end
+                for token in stem:
+                    node = follow(node, token)
+                plan.stems.append((query, stem))
+                plan.stem_rows.append(plan.compute(node))
+                if self._is_full(plan):
+                    break
+        self._tree.touch(visited, query.fixed_tokens)
+        plan.used.update(visited)
+
+    def _forward(self, plan: _Pass) -> Tensor:
+        columns = [(node.token, node.position, node.slot) for node in plan.rows]
+        tokens, positions, slots = torch.tensor(columns, device=self._device).T.contiguous()
+        blocks = [Block.of(rows, self._model.dtype, self._device) for rows in plan.blocks if rows]
+        logits: Tensor = self._model(
+            input_ids=tokens[None],
+            position_ids=positions[None],
+            use_cache=False,
+            logits_to_keep=torch.tensor(plan.stem_rows, dtype=torch.long),
+            tree_layout=Layout(self._store, self._tree.slot_count, slots, blocks),
+        ).logits
+        return logits[0]

@@ -1,0 +1,54 @@
+"""A request, and the same request in tokens."""
+
+from dataclasses import dataclass, field
+
+from langchain_bayespe.backends.base import Reading
+from langchain_bayespe.backends.local.spellings import Spellings, Tokens
+from langchain_bayespe.prompts.prompt import Prompt
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Request:
+    """One call of `read`."""
+
+    prompt: Prompt
+    labels: tuple[str, ...]
+
+
+Outcomes = dict[Request, Reading | Exception]
+
+
+@dataclass(slots=True, eq=False)
+class Query:
+    """What to ask the model, and its answers so far. Answering may take several passes."""
+
+    tokens: Tokens
+    fixed_tokens: int
+    """About how many of the tokens are the same for every input."""
+    spellings: Spellings
+    logprobs: dict[Tokens, list[float]] = field(default_factory=dict)
+    """For each stem that has been read, the log-probabilities of the tokens that may follow it."""
+    likeliest_token: int = 0
+
+    @property
+    def length(self) -> int:
+        """The longest sequence that a causal model has to read."""
+        return len(self.tokens) + self.spellings.depth
+
+    @property
+    def answered(self) -> bool:
+        return len(self.logprobs) == len(self.spellings.next_tokens)
+
+    def unread_stems(self) -> list[Tokens]:
+        """Each comes after the stems that it extends."""
+        return [stem for stem in self.spellings.next_tokens if stem not in self.logprobs]
+
+    def unread_branches(self) -> list[list[Tokens]]:
+        """The unread stems, in runs that one sequence covers: the last of a run extends the others."""
+        branches: list[list[Tokens]] = []
+        for stem in self.unread_stems():
+            if branches and stem[:-1] == branches[-1][-1]:
+                branches[-1].append(stem)
+            else:
+                branches.append([stem])
+        return branches

@@ -1,0 +1,95 @@
+"""Attention over a tree of tokens, plugged into transformers through `AttentionInterface`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from transformers import AttentionInterface
+
+from langchain_bayespe.backends.local.prefix_tree import Node
+
+NAME = "bayespe_tree"
+
+
+class KeyValueStore:
+    """Every layer's keys and values, by slot."""
+
+    def __init__(self) -> None:
+        self._layers: dict[nn.Module, Tensor] = {}
+
+    @property
+    def bytes_per_slot(self) -> int:
+        return sum(layer[0].nbytes for layer in self._layers.values())
+
+    def write(self, module: nn.Module, slots: Tensor, states: Tensor, slot_count: int) -> Tensor:
+        """Keep one layer's states, [slots, key or value, heads, features], and return all that it has."""
+        layer = self._layers.get(module, states[:0])
+        if len(layer) < slot_count:
+            grown = states.new_empty(slot_count * 3 // 2, *states.shape[1:])
+            grown[: len(layer)] = layer
+            layer = self._layers[module] = grown
+        return layer.index_copy_(0, slots.to(layer.device), states)
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """Neighbouring rows of a pass, with just the keys that they attend to."""
+
+    slots: Tensor
+    mask: Tensor
+
+    @classmethod
+    def of(cls, rows: list[Node], dtype: torch.dtype, device: torch.device) -> "Block":
+        columns: dict[Node, int] = {}
+        views: dict[Node | None, np.ndarray] = {}
+        for node in rows:
+            for seen in [node] if node.parent in columns else node.lineage():
+                columns.setdefault(seen, len(columns))
+        for node in rows:
+            if node.parent in views:
+                views[node] = views[node.parent].copy()
+                views[node][columns[node]] = 0
+            else:
+                views[node] = np.full(len(columns), -np.inf, np.float32)
+                views[node][[columns[seen] for seen in node.lineage()]] = 0
+        mask = torch.from_numpy(np.stack([views[node] for node in rows]))
+        return cls(torch.tensor([node.slot for node in columns], device=device), mask.to(device, dtype))
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """How the rows of one pass relate to each other and to earlier passes."""
+
+    store: KeyValueStore
+    slot_count: int
+    slots: Tensor
+    blocks: list[Block]
+
+
+def _attend(
+    module: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: None,
+    *,
+    tree_layout: Layout,
+    scaling: float | None = None,
+    **_: Any,
+) -> tuple[Tensor, None]:
+    new_states = torch.stack([key[0].transpose(0, 1), value[0].transpose(0, 1)], dim=1)
+    states = tree_layout.store.write(module, tree_layout.slots, new_states, tree_layout.slot_count)
+    blocks = tree_layout.blocks
+    outputs = []
+    for block, queries in zip(blocks, query.split([len(block.mask) for block in blocks], 2), strict=True):
+        keys, values = states.index_select(0, block.slots.to(query.device)).permute(1, 2, 0, 3).split(1)
+        output = nn.functional.scaled_dot_product_attention(
+            queries, keys, values, block.mask.to(query), scale=scaling, enable_gqa=True
+        )
+        outputs.append(output.transpose(1, 2))
+    return torch.cat(outputs, dim=1), None
+
+
+AttentionInterface.register(NAME, _attend)
