@@ -64,7 +64,7 @@ class Transformers(ExactBackend):
         """Use a model that is already loaded. Its weights are shared, and it is left as it is."""
         from langchain_bayespe.backends.local.loading import borrow
 
-        backend = cls(model.name_or_path)
+        backend = cls(model.name_or_path or type(model).__name__)
         backend._load = partial(borrow, model, tokenizer)
         return backend
 

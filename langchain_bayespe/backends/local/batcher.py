@@ -25,12 +25,14 @@ class Batcher:
         self._server: asyncio.Task[None] | None = None
 
     async def identify(self) -> ModelIdentity:
-        engine = self._engine or await asyncio.wrap_future(self._thread.submit(self._started_engine))
-        return engine.identity
+        if self._engine is not None:  # No need to queue behind a pass.
+            return self._engine.identity
+        return (await asyncio.wrap_future(self._thread.submit(self._started_engine))).identity
 
     async def read(self, prompt: Prompt, labels: tuple[str, ...]) -> Reading:
         request = Request(prompt, labels)
-        self._waiting[request] = reading = asyncio.get_running_loop().create_future()
+        reading: asyncio.Future[Reading] = asyncio.get_running_loop().create_future()
+        self._waiting[request] = reading
         if self._server is None or self._server.done():
             self._server = asyncio.create_task(self._serve())
         try:

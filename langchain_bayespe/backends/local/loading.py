@@ -7,6 +7,7 @@ from itertools import chain
 from pathlib import Path
 
 import torch
+from huggingface_hub import try_to_load_from_cache
 from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
@@ -45,7 +46,7 @@ def load(
             f"Could not load {name!r}, which should be a text-generating model on the Hugging Face Hub "
             f"or in a folder. {error}"
         ) from error
-    return LoadedModel(model, tokenizer, _identify(model))
+    return LoadedModel(model, tokenizer, _identify(model, _downloaded_commit(name, revision)))
 
 
 def borrow(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> LoadedModel:
@@ -53,7 +54,7 @@ def borrow(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> Loaded
         raise ConfigurationError(f"{type(model).__name__} does not generate text, so it cannot name labels.")
     twin = share_weights(model)
     twin.train(False)
-    return LoadedModel(twin, copy.deepcopy(tokenizer), _identify(model))
+    return LoadedModel(twin, copy.deepcopy(tokenizer), _identify(model, commit=None))
 
 
 def share_weights(model: PreTrainedModel) -> PreTrainedModel:
@@ -61,14 +62,17 @@ def share_weights(model: PreTrainedModel) -> PreTrainedModel:
     return copy.deepcopy(model, {id(tensor): tensor for tensor in chain(model.parameters(), model.buffers())})
 
 
-def _identify(model: PreTrainedModel) -> ModelIdentity:
+def _identify(model: PreTrainedModel, commit: str | None) -> ModelIdentity:
     name, precision = model.name_or_path, dtype_name(model.dtype)
     if name and not Path(name).is_dir():
-        return ModelIdentity(
-            name=name, revision=getattr(model.config, "_commit_hash", None), precision=precision
-        )
+        return ModelIdentity(name=name, revision=commit, precision=precision)
     # A folder may be moved or renamed, so only what is in it counts.
     return ModelIdentity(name=type(model).__name__, revision=_fingerprint(model), precision=precision)
+
+
+def _downloaded_commit(name: str, revision: str | None) -> str | None:
+    config = None if Path(name).is_dir() else try_to_load_from_cache(name, "config.json", revision=revision)
+    return Path(config).parent.name if isinstance(config, str) else None
 
 
 def _fingerprint(model: PreTrainedModel) -> str:

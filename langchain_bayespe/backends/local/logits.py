@@ -22,7 +22,8 @@ def answer(model: PreTrainedModel, stems: Stems, forward: Callable[[], Tensor]) 
     wanted = [query.spellings.next_tokens[stem] for query, stem in stems]
     rows = [row for row, tokens in enumerate(wanted) for _ in tokens]
     columns = torch.tensor([token for tokens in wanted for token in tokens], dtype=torch.long)
-    with model.get_output_embeddings().register_forward_hook(partial(_sharpen, columns)):
+    head: nn.Module = model.get_output_embeddings()  # type: ignore[no-untyped-call]
+    with head.register_forward_hook(partial(_sharpen, columns)):
         logits = forward().to(model.device, torch.float32)
     logprobs = logits.log_softmax(-1)[torch.tensor(rows, dtype=torch.long), columns]
     if not logprobs.isfinite().all():
@@ -43,7 +44,7 @@ def _sharpen(label_tokens: Tensor, head: nn.Module, inputs: tuple[Tensor], logit
         return logits
     logits = logits.float()
     likeliest = logits.topk(_LIKELIEST, sorted=False).indices.flatten()
-    tokens = torch.cat([likeliest, label_tokens.to(logits.device)]).unique()
+    tokens = torch.unique(torch.cat([likeliest, label_tokens.to(logits.device)]))
     bias = None if head.bias is None else head.bias[tokens].float()
     logits[..., tokens] = nn.functional.linear(inputs[0].float(), head.weight[tokens].float(), bias)
     return logits

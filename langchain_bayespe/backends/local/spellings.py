@@ -32,8 +32,8 @@ class Spellings:
     def scores(self, logprobs: Mapping[Tokens, list[float]]) -> tuple[float, ...]:
         """Each label's log-probability, given those of `next_tokens`."""
         reached: dict[Tokens, float] = {(): 0.0}
-        for stem, tokens in self.next_tokens.items():
-            for token, logprob in zip(tokens, logprobs[stem], strict=True):
+        for stem, next_tokens in self.next_tokens.items():
+            for token, logprob in zip(next_tokens, logprobs[stem], strict=True):
                 reached[*stem, token] = reached[stem] + logprob
 
         # "card" is only "card" where the model does not go on to "card lost".
