@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from langchain_bayespe.errors import ConfigurationError, InputError
+from langchain_bayespe.stats.arrays import Floats, Indices
 
-Floats = NDArray[np.float64]
-Indices = NDArray[np.intp]
 Flags = NDArray[np.bool_]
 
 # Wide enough for probabilities that were rounded or computed in half precision.
@@ -34,14 +33,13 @@ def as_outcomes(confidence: ArrayLike, correct: ArrayLike) -> tuple[Floats, Flag
     return confidences, flags == 1
 
 
-def as_distributions(name: str, values: ArrayLike, axes: tuple[str, ...] = ("rows", "labels")) -> Floats:
-    """Return probabilities that sum to 1 over their last axis."""
-    shares = _as_shares(name, values, axes)
-    totals = np.atleast_1d(shares.sum(axis=-1))
+def as_distributions(probabilities: ArrayLike) -> Floats:
+    """Return probabilities [rows, labels] whose rows sum to 1."""
+    shares = _as_shares("probabilities", probabilities, ("rows", "labels"))
+    totals = shares @ np.ones(shares.shape[1])  # Several times quicker than `sum` for few labels.
     worst = int(np.abs(totals - 1).argmax())
     if abs(totals[worst] - 1) > _SUM_TOLERANCE:
-        where = f"{name}[{worst}]" if shares.ndim > 1 else name
-        raise InputError(f"{where} sums to {totals[worst]:g}, not 1. Divide it by its sum.")
+        raise InputError(f"probabilities[{worst}] sums to {totals[worst]:g}, not 1. Divide it by its sum.")
     return shares
 
 
@@ -55,7 +53,7 @@ def as_label_indices(y: ArrayLike, label_count: int) -> Indices:
 
 def as_predictions(probabilities: ArrayLike, y: ArrayLike) -> tuple[Floats, Indices]:
     """Return probabilities [rows, labels] and the index of each row's true label."""
-    distributions = as_distributions("probabilities", probabilities)
+    distributions = as_distributions(probabilities)
     indices = as_label_indices(y, distributions.shape[1])
     _check_same_rows("probabilities", distributions, "y", indices)
     return distributions, indices

@@ -12,13 +12,12 @@ from numpy.typing import ArrayLike
 
 from langchain_bayespe.stats.arguments import (
     Flags,
-    Floats,
-    Indices,
     as_distributions,
     as_outcomes,
     as_predictions,
     check_share,
 )
+from langchain_bayespe.stats.arrays import Floats, Indices
 
 Metric = Callable[[Floats, Indices], float]
 
@@ -126,7 +125,7 @@ def risk_coverage(confidence: ArrayLike, correct: ArrayLike) -> RiskCoverage:
 
 def ece_floor(probabilities: ArrayLike, seed: int = 0) -> float:
     """The mean ECE that a perfectly calibrated predictor with these confidences shows on this many rows."""
-    confidence = as_distributions("probabilities", probabilities).max(axis=1)
+    confidence = as_distributions(probabilities).max(axis=1)
     rng = np.random.default_rng(seed)
     draws = (rng.random(len(confidence)) < confidence for _ in range(_FLOOR_DRAWS))
     return float(np.mean([_ece(confidence, correct) for correct in draws]))
