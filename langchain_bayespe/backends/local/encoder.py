@@ -21,6 +21,7 @@ class Encoder:
         bos = tokenizer.bos_token_id
         self._bos: Tokens = (bos,) if self._tokenize("a", special_tokens=True)[0] == bos else ()
         self._template = lru_cache(64)(self._learn_template)
+        self._fixed_tokens = lru_cache(64)(lambda text: len(self._tokenize(text)) - 1)  # The last may merge.
         self._spellings = lru_cache(64)(self._spell)
 
     def encode(self, request: Request) -> Query:
@@ -33,8 +34,7 @@ class Encoder:
         before, lead = (
             (template.openings[-1] + prompt.prefill, prompt.label_lead) if self._causal else ("", "")
         )
-        # It only steers what the cache drops first, so an estimate saves tokenising twice.
-        fixed_tokens = len(tokens) * template.fixed_chars(prompt) // len(text)
+        fixed_tokens = self._fixed_tokens(text[: template.fixed_chars(prompt)])
         query = Query(tokens, fixed_tokens, self._spellings(request.labels, before, lead))
         length = query.length if self._causal else len(tokens)
         if length > self._limit:

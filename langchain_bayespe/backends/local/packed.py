@@ -15,7 +15,7 @@ from langchain_bayespe.backends.local.prefix_tree import Node, PrefixTree
 from langchain_bayespe.backends.local.query import Query
 from langchain_bayespe.backends.local.tree_attention import Block, KeyValueStore, Layout
 
-CACHE_BYTES = 1 << 29
+CACHE_BYTES = 1 << 30
 _STEMS_PER_PASS = 256  # Each takes a row of logits as wide as the vocabulary.
 
 PACKABLE = frozenset(

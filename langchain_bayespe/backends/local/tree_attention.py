@@ -81,15 +81,18 @@ def _attend(
 ) -> tuple[Tensor, None]:
     new_states = torch.stack([key[0].transpose(0, 1), value[0].transpose(0, 1)], dim=1)
     states = tree_layout.store.write(module, tree_layout.slots, new_states, tree_layout.slot_count)
-    blocks = tree_layout.blocks
-    outputs = []
-    for block, queries in zip(blocks, query.split([len(block.mask) for block in blocks], 2), strict=True):
-        keys, values = states.index_select(0, block.slots.to(query.device)).permute(1, 2, 0, 3).split(1)
-        output = nn.functional.scaled_dot_product_attention(
-            queries, keys, values, block.mask.to(query), scale=scaling, enable_gqa=True
-        )
-        outputs.append(output.transpose(1, 2))
-    return torch.cat(outputs, dim=1), None
+    # The heads that share a key form a batch entry, so no kernel needs the keys repeated.
+    grouped = query.reshape(key.shape[1], -1, *query.shape[2:])
+    output = query.new_empty(query.shape[2], *grouped.shape[:2], value.shape[-1])
+    start = 0
+    for block in tree_layout.blocks:
+        rows = slice(start, start := start + len(block.mask))
+        visible = states.index_select(0, block.slots.to(query.device)).permute(1, 2, 0, 3)
+        keys, values = visible.unsqueeze(2).expand(-1, -1, grouped.shape[1], -1, -1)
+        output[rows] = nn.functional.scaled_dot_product_attention(
+            grouped[:, :, rows], keys, values, block.mask.to(query), scale=scaling
+        ).permute(2, 0, 1, 3)
+    return output.flatten(1, 2)[None], None
 
 
 AttentionInterface.register(NAME, _attend)
