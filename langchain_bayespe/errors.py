@@ -25,6 +25,23 @@ class ModelError(BayesPEError):
     """The model refused a request, or replied with something that is no probability."""
 
 
+class RequestRefusedError(ModelError):
+    """The server rejected a request, and would reject it again."""
+
+    def __init__(self, message: str, status: int = 400) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class TransientError(ModelError):
+    """One attempt at a request failed, and is worth repeating. Back ends raise it; callers never see it."""
+
+    def __init__(self, message: str, *, busy: bool = False, wait: float = 0.0) -> None:
+        super().__init__(message)
+        self.busy = busy
+        self.wait = wait
+
+
 class ModelUnavailableError(ModelError):
     """The model could not be reached, or kept failing. Trying later may work."""
 

@@ -5,24 +5,37 @@ All coroutines here run on the library's one event loop, so a back end needs no 
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from pydantic import BaseModel, ConfigDict
+from langchain_core.rate_limiters import BaseRateLimiter
 
+from langchain_bayespe.errors import ConfigurationError
 from langchain_bayespe.prompts.prompt import Prompt
+from langchain_bayespe.values import Value
 
 
-class ModelIdentity(BaseModel):
-    """Everything known about a model that changes its scores. `None` where the back end can't tell."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
+class ModelIdentity(Value):
+    """Everything known about a model that changes its scores."""
 
     name: str
     revision: str | None = None
+    """`None` where the back end doesn't tell."""
     precision: str | None = None
+    """`None` where the back end doesn't tell."""
     top_tokens: int | None = None
-    """The cap on listed tokens."""
+    """The cap on listed tokens; `None` where there is none."""
     samples: int | None = None
     """Replies drawn for each prompt, for a model that gives no log-probabilities."""
+    continues: bool = True
+    """Whether the model can be given the start of its reply."""
+
+    def differences(self, other: "ModelIdentity") -> list[str]:
+        """How the other model is known to differ from this one."""
+        return [
+            f"{field} is {theirs!r}, not {ours!r}"
+            for (field, ours), (_, theirs) in zip(self, other, strict=True)
+            if ours != theirs and not (field in ("revision", "precision") and None in (ours, theirs))
+        ]
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +50,17 @@ class Reading:
 
     said: str
     """The model's likeliest reply, as far as it was read, to show when it names no label."""
+
+    calls: int = 1
+    """The requests that it took."""
+
+
+class Position(NamedTuple):
+    """One place in a reply, as a server reported it."""
+
+    token: str
+    top: list[tuple[str, float | None]]
+    """The likeliest tokens, with their log-probabilities."""
 
 
 class Backend(ABC):
@@ -53,3 +77,43 @@ class ExactBackend(Backend):
     @abstractmethod
     async def read(self, prompt: Prompt, labels: tuple[str, ...]) -> Reading:
         """Score each label, as written, as the continuation of the prompt."""
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class RemoteBackend(Backend):
+    """A model behind requests, which lists its likeliest tokens."""
+
+    timeout: float = 30.0
+    """Seconds that one attempt at a request may take."""
+
+    deadline: float = 120.0
+    """Seconds that a request may take with all its retries."""
+
+    max_concurrency: int | None = None
+    """Requests in flight across all callers: by default 64 a server, and never more than it takes."""
+
+    rate_limiter: BaseRateLimiter | None = None
+    """Asked before every attempt."""
+
+    def __post_init__(self) -> None:
+        for name in ("timeout", "deadline", "max_concurrency"):
+            if (limit := getattr(self, name)) is not None and not limit > 0:
+                raise ConfigurationError(f"{name} must be above 0; got {limit!r}.")
+
+    @property
+    def capacity(self) -> int:
+        """The most requests to have in flight."""
+        return self.max_concurrency or 64
+
+    @property
+    @abstractmethod
+    def address(self) -> str:
+        """Where requests go, without credentials. It tells apart models that share a name."""
+
+    @abstractmethod
+    async def next_tokens(self, prompt: Prompt, reply: str, labels: tuple[str, ...]) -> list[Position]:
+        """The positions that follow the prefill and `reply`: one, or several if it can't continue."""
+
+    async def spells(self, label: str) -> bool:
+        """Whether the label's tokens are whole characters, so that they can be read as text."""
+        return label.isascii()

@@ -16,6 +16,9 @@ class Prompt:
     fixed_chars: int = 0
     """How much of the last turn is the same for every input, and so is worth caching."""
 
+    input: str = ""
+    """The text being classified, as it stands in the last turn."""
+
     @property
     def messages(self) -> list[dict[str, str]]:
         """The turns as chat messages, without the prefill."""
@@ -23,6 +26,17 @@ class Prompt:
             {"role": "assistant" if position % 2 else "user", "content": turn}
             for position, turn in enumerate(self.turns)
         ]
+
+    @property
+    def closed_messages(self) -> list[dict[str, str]]:
+        """The turns for a model that can't be given the start of its reply: the user says it instead."""
+        messages = self.messages
+        for message in messages:
+            if message["role"] == "user":
+                message["content"] += f"\n\nReply with the option alone.\n{self.prefill}"
+            else:
+                message["content"] = message["content"].removeprefix(self.prefill).strip(' "')
+        return messages
 
     @property
     def label_lead(self) -> str:

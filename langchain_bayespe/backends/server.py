@@ -1,0 +1,97 @@
+"""A model on one HTTP server, or on several replicas of it."""
+
+import asyncio
+import time
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from langchain_bayespe import runtime
+from langchain_bayespe.backends.base import ModelIdentity, RemoteBackend
+from langchain_bayespe.backends.http import checked_url
+from langchain_bayespe.errors import ConfigurationError, ModelError, TransientError
+
+_REST_SECONDS = 2.0
+_STRAGGLER_SECONDS = 1.0
+
+
+@dataclass(eq=False, repr=False)
+class ServerBackend(RemoteBackend):
+    """Spreads requests over the replicas that were last seen to serve the model."""
+
+    _slots: dict[str, int | None] = field(default_factory=dict, init=False)
+    _failed_at: dict[str, float] = field(default_factory=dict, init=False)
+
+    def _serve_from(self, urls: str | Sequence[str]) -> None:
+        self._urls = tuple(map(checked_url, [urls] if isinstance(urls, str) else urls))
+        if not self._urls:
+            raise ConfigurationError("Give at least one server URL.")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.address!r})"
+
+    @property
+    def address(self) -> str:
+        return " ".join(self._urls)
+
+    @property
+    def capacity(self) -> int:
+        ceiling = self.max_concurrency or 64
+        total = sum(min(slots or ceiling, ceiling) for slots in self._slots.values()) or ceiling
+        return min(total, self.max_concurrency or total)
+
+    @abstractmethod
+    async def _inspect(self, url: str) -> tuple[ModelIdentity, int | None]:
+        """The model at this URL, and how many requests it takes at once if it tells."""
+
+    async def identify(self) -> ModelIdentity:
+        found = await self._inspect_all()
+        (first, (identity, _)), *others = found.items()
+        for url, (other, _) in others:
+            if differences := identity.differences(other):
+                raise ConfigurationError(
+                    f"Replicas must serve one model, but {url} differs from {first}: {'; '.join(differences)}."
+                )
+        self._slots = {url: slots for url, (_, slots) in found.items()}
+        return identity
+
+    async def _inspect_all(self) -> dict[str, tuple[ModelIdentity, int | None]]:
+        """The replicas that answer. One that hangs doesn't hold up the rest."""
+        tasks = {url: asyncio.ensure_future(self._inspect(url)) for url in self._urls}
+        try:
+            for finished in asyncio.as_completed(tasks.values()):
+                try:
+                    await finished
+                    break
+                except TransientError as error:
+                    unreachable = error
+            else:
+                raise unreachable
+            done, _ = await asyncio.wait(tasks.values(), timeout=_STRAGGLER_SECONDS)
+            return {
+                url: task.result()
+                for url, task in tasks.items()
+                if task in done and not isinstance(task.exception(), TransientError)
+            }
+        except (LookupError, TypeError, AttributeError) as error:
+            raise ModelError(f"{self.address} doesn't answer as {type(self).__name__} expects.") from error
+        finally:
+            for task in tasks.values():
+                task.cancel()
+
+    @contextmanager
+    def _replica(self) -> Iterator[str]:
+        """The least busy replica, passing over any that failed a moment ago."""
+        busy: Counter[str] = runtime.local(self, Counter)
+        recently = time.monotonic() - _REST_SECONDS
+        url = min(self._slots, key=lambda url: (self._failed_at.get(url, recently) > recently, busy[url]))
+        busy[url] += 1
+        try:
+            yield url
+        except (TransientError, asyncio.CancelledError):
+            self._failed_at[url] = time.monotonic()
+            raise
+        finally:
+            busy[url] -= 1

@@ -1,0 +1,136 @@
+"""Labels: the values that users give, and the words that the model reads and writes."""
+
+import re
+import string
+from collections.abc import Iterable, Mapping, Sequence
+from enum import Enum
+from itertools import pairwise, takewhile
+from typing import Any
+
+import numpy as np
+from pydantic import StrictBool, StrictInt, StrictStr
+
+from langchain_bayespe.errors import ConfigurationError, InputError
+from langchain_bayespe.values import Value
+
+LabelValue = StrictBool | StrictInt | StrictStr
+
+MAX_LABELS = 1000
+
+
+class Label(Value):
+    """One possible answer."""
+
+    value: LabelValue
+    """What a prediction holds."""
+
+    words: str
+    """What the model reads and writes."""
+
+    description: str = ""
+
+
+def plain(label: Any) -> Any:
+    """An enum member or a numpy scalar as the plain Python value that stands for it."""
+    if isinstance(label, Enum):
+        return label.value if isinstance(label.value, str | int) else label.name
+    return label.item() if isinstance(label, np.generic) else label
+
+
+def words_for(label: Any) -> str:
+    """How a label is written for the model."""
+    if isinstance(label, Enum) and not isinstance(label.value, str):
+        label = label.name.lower()
+    label = plain(label)
+    if isinstance(label, bool):
+        return "yes" if label else "no"
+    return " ".join(str(label).replace("_", " ").split())
+
+
+def spelling_key(text: str) -> str:
+    """What all spellings of a text have in common."""
+    return "".join(text.replace("_", "").split()).casefold()
+
+
+def parse_labels(given: Any) -> tuple[Label, ...]:
+    """Labels from a sequence, an enum, or a mapping to descriptions."""
+    if isinstance(given, str | set | frozenset) or not isinstance(given, Iterable):
+        raise ConfigurationError(f"labels must be a list, an enum or {{label: description}}; got {given!r}.")
+    described = given.items() if isinstance(given, Mapping) else ((label, "") for label in given)
+    labels: dict[str, Label] = {}
+    for item, description in described:
+        label = item if isinstance(item, Label) else _label(item, description)
+        twin = labels.setdefault(spelling_key(label.words), label)
+        if twin is not label:
+            raise ConfigurationError(
+                f"The labels {twin.value!r} and {label.value!r} read the same to a model. Keep one, or rename one."
+            )
+    if not 2 <= len(labels) <= MAX_LABELS:
+        raise ConfigurationError(f"A classifier takes 2 to {MAX_LABELS} labels; got {len(labels)}.")
+    if len({label.value for label in labels.values()}) < len(labels):
+        raise ConfigurationError("Python takes True for 1 and False for 0. Use booleans or integers as labels.")
+    return tuple(labels.values())
+
+
+def _label(given: Any, description: str | None) -> Label:
+    if not isinstance(plain(given), str | int) or not words_for(given):
+        raise ConfigurationError(
+            f"A label must be a non-empty string, an integer, a boolean or an enum member; got {given!r}."
+        )
+    return Label(value=plain(given), words=words_for(given), description=description or "")
+
+
+def as_given(labels: Sequence[Label], class_prior: Sequence[float] | None) -> dict[str, Any]:
+    """Saved labels and their prior as the arguments that a user would write."""
+    values = [label.value for label in labels]
+    described = {label.value: label.description for label in labels}
+    given = described if any(described.values()) else values
+    return {
+        # The words of a numbered enum's members are their names, which the values don't bring back.
+        "labels": given if parse_labels(given) == tuple(labels) else labels,
+        "class_prior": class_prior and dict(zip(values, class_prior, strict=True)),
+    }
+
+
+def label_indices(labels: Sequence[Label], given: Iterable[Any], *, what: str = "Row") -> list[int]:
+    """Where each given label stands. Letter case and spacing don't matter."""
+    known: dict[Any, int] = {}
+    for index, label in enumerate(labels):
+        known |= dict.fromkeys((spelling_key(label.words), spelling_key(str(label.value))), index)
+    known |= {label.value: index for index, label in enumerate(labels)}
+    indices = []
+    for row, item in enumerate(map(plain, given)):
+        key = item if isinstance(item, str | int | float) and item in known else spelling_key(str(item))
+        if item is None or key not in known:
+            choices = ", ".join(repr(label.value) for label in labels[:20])
+            where = f"Row {row}" if what == "Row" else what
+            raise InputError(f"{where} has the label {item!r}, which is not one of: {choices}.")
+        indices.append(known[key])
+    return indices
+
+
+def by_label(labels: Sequence[Label], given: Mapping[Any, Any], *, what: str) -> list[Any]:
+    """A mapping's values in the order of the labels, all of which it must cover."""
+    indices = label_indices(labels, given, what=what)
+    if missing := [label.value for index, label in enumerate(labels) if index not in indices]:
+        raise ConfigurationError(f"{what} has no entry for {missing}. Give one for every label.")
+    if len(indices) > len(labels):
+        raise ConfigurationError(f"{what} names a label twice: {list(given)}.")
+    return [value for _, value in sorted(zip(indices, given.values(), strict=True), key=lambda pair: pair[0])]
+
+
+def start_alike(words: Sequence[str]) -> bool:
+    """Whether two labels are likely to share their first token."""
+    for first, second in pairwise(sorted(text.casefold() for text in words)):
+        shared = "".join(a for a, _ in takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False)))
+        if shared == first or len(shared) >= 3 or re.search(r"[^a-z]", shared):
+            return True
+    return False
+
+
+def codes(count: int) -> tuple[str, ...]:
+    """Stand-ins for labels: letters, or numbers of equal length so that none starts another."""
+    if count <= len(string.ascii_uppercase):
+        return tuple(string.ascii_uppercase[:count])
+    first = next(start for start in (10, 100, 1000) if count <= 9 * start)
+    return tuple(str(first + index) for index in range(count))

@@ -1,0 +1,55 @@
+"""Many inputs at once: a bounded window, progress, and failures kept apart."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TypeVar, cast
+
+from langchain_bayespe.errors import ModelUnavailableError
+from langchain_bayespe.runtime import together
+
+T = TypeVar("T")
+
+# This many inputs in a row can't all be at fault themselves.
+_OUTAGE_INPUTS = 8
+_PROGRESS_FROM = 8
+
+
+async def for_each(
+    count: int, work: Callable[[int], Awaitable[T]], *, window: int, stop_on_error: bool = False
+) -> list[T | Exception]:
+    """`work(row)` or its failure, for every row. Once it stops early, the rows left share the last failure."""
+    results: list[T | Exception | None] = [None] * count
+    rows = iter(range(count))
+    unavailable = 0
+    advance, finish = _progress(count)
+
+    async def worker() -> None:
+        nonlocal unavailable
+        for row in rows:
+            try:
+                results[row] = await work(row)
+                unavailable = 0
+            except Exception as error:
+                results[row] = error
+                unavailable += isinstance(error, ModelUnavailableError)
+                if stop_on_error or unavailable >= _OUTAGE_INPUTS:
+                    raise
+            advance()
+            await asyncio.sleep(0)  # Cached rows never wait, and must not keep the loop to themselves.
+
+    try:
+        await together(worker() for _ in range(min(window, count)))
+    except Exception as error:
+        return [error if result is None else result for result in results]
+    finally:
+        finish()
+    return cast(list[T | Exception], results)
+
+
+def _progress(count: int) -> tuple[Callable[[], object], Callable[[], object]]:
+    if count < _PROGRESS_FROM:
+        return lambda: None, lambda: None
+    from tqdm import tqdm
+
+    bar = tqdm(total=count, desc="Classifying", unit="input", disable=None, delay=1, leave=False)
+    return bar.update, bar.close

@@ -1,0 +1,55 @@
+"""Readings already paid for: in memory up to a bound, and on disk on request."""
+
+import json
+import sqlite3
+from pathlib import Path
+
+from cachetools import LRUCache
+
+from langchain_bayespe.backends.base import Reading
+from langchain_bayespe.errors import ConfigurationError
+
+_MEMORY_BYTES = 32 * 2**20
+_ENTRY_BYTES = 600
+_SCORE_BYTES = 32
+
+
+class MemoryCache:
+    """Drops the least recently used readings."""
+
+    def __init__(self) -> None:
+        self._readings: LRUCache[str, Reading] = LRUCache(
+            _MEMORY_BYTES, getsizeof=lambda reading: _ENTRY_BYTES + _SCORE_BYTES * len(reading.scores)
+        )
+
+    def get(self, key: str) -> Reading | None:
+        return self._readings.get(key)
+
+    def put(self, key: str, reading: Reading) -> None:
+        self._readings[key] = reading
+
+
+class DiskCache:
+    """An SQLite file that keeps each reading as it arrives. Prompts are stored only as hashes."""
+
+    def __init__(self, path: Path) -> None:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._database = sqlite3.connect(path, isolation_level=None, timeout=30, check_same_thread=False)
+            self._database.executescript(
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+                "CREATE TABLE IF NOT EXISTS readings (key TEXT PRIMARY KEY, reading TEXT) WITHOUT ROWID"
+            )
+        except (OSError, sqlite3.Error) as error:
+            raise ConfigurationError(f"{path} can't be the score cache ({error}). Name a new file.") from error
+
+    def get(self, key: str) -> Reading | None:
+        row = self._database.execute("SELECT reading FROM readings WHERE key = ?", (key,)).fetchone()
+        if row is None:
+            return None
+        scores, *rest = json.loads(row[0])
+        return Reading(tuple(scores), *rest)
+
+    def put(self, key: str, reading: Reading) -> None:
+        stored = json.dumps([reading.scores, reading.mass, reading.said, reading.calls])
+        self._database.execute("INSERT OR REPLACE INTO readings VALUES (?, ?)", (key, stored))

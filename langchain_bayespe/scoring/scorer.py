@@ -1,0 +1,106 @@
+"""Prompts in, readings out, whatever the back end."""
+
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+from langchain_bayespe import runtime
+from langchain_bayespe.backends.base import Backend, ExactBackend, ModelIdentity, Reading, RemoteBackend
+from langchain_bayespe.backends.chat import ChatModel
+from langchain_bayespe.errors import ConfigurationError
+from langchain_bayespe.prompts.labels import start_alike
+from langchain_bayespe.prompts.prompt import Prompt
+from langchain_bayespe.scoring.cache import DiskCache, MemoryCache
+from langchain_bayespe.scoring.gate import through_gate
+from langchain_bayespe.scoring.samples import count_votes, read_sample
+from langchain_bayespe.scoring.top_tokens import read_top_tokens
+from langchain_bayespe.values import digest
+
+# A server can be restarted with another model at the same address.
+_RECHECK_SECONDS = 60.0
+_IDENTIFY_TIMEOUT = 10.0
+
+
+@dataclass
+class _Known:
+    """What this process has learnt about a back end."""
+
+    identity: ModelIdentity | None = None
+    expires: float = 0.0
+    work: runtime.SharedWork = field(default_factory=runtime.SharedWork)
+
+
+class Scorer:
+    """Reads prompts from one identified model, through the cache."""
+
+    def __init__(self, backend: Backend, identity: ModelIdentity, cache: bool | Path) -> None:
+        self.backend = backend
+        self.identity = identity
+        self._known = runtime.local(backend, _Known)
+        self._cache: MemoryCache | DiskCache | None = None
+        if isinstance(cache, Path):
+            self._cache = runtime.local(backend, DiskCache, cache)
+        elif cache:
+            self._cache = runtime.local(backend, MemoryCache)
+        address = backend.address if isinstance(backend, RemoteBackend) and not identity.revision else ""
+        self._model_key = digest(type(backend).__name__, address, *identity)
+
+    @classmethod
+    async def connect(cls, backend: Backend, cache: bool | Path) -> Self:
+        """Load or contact the model, unless that was done a moment ago."""
+        known = runtime.local(backend, _Known)
+        if known.identity is None or time.monotonic() > known.expires:
+            identify = backend.identify
+            if isinstance(backend, RemoteBackend):
+                identify = partial(through_gate, backend, identify, timeout=_IDENTIFY_TIMEOUT)
+            known.identity = await known.work.join("identity", identify)
+            known.expires = time.monotonic() + _RECHECK_SECONDS
+        return cls(backend, known.identity, cache)
+
+    async def read(self, prompt: Prompt, labels: tuple[str, ...]) -> Reading:
+        """Each label's score as the answer to the prompt."""
+        backend = self.backend
+        key = digest(self._model_key, labels, prompt.turns, prompt.prefill)
+        if isinstance(backend, ExactBackend):
+            return await self._cached(key, partial(backend.read, prompt, labels))
+        if isinstance(backend, ChatModel) and backend.samples:
+
+            async def sample() -> Reading:
+                return read_sample(await through_gate(backend, partial(backend.sample, prompt)), labels)
+
+            samples = (self._cached(f"{key}/{number}", sample) for number in range(backend.samples))
+            return count_votes(await runtime.together(samples))
+        if isinstance(backend, RemoteBackend):
+            walk = partial(
+                read_top_tokens,
+                lambda reply: through_gate(backend, partial(backend.next_tokens, prompt, reply, labels)),
+                labels,
+                lead=prompt.label_lead,
+                continues=self.identity.continues,
+            )
+            return await self._cached(key, walk)
+        raise ConfigurationError(f"{backend!r} must extend ExactBackend or RemoteBackend.")
+
+    async def _cached(self, key: str, read: Callable[[], Awaitable[Reading]]) -> Reading:
+        if self._cache is None:
+            return await read()
+        if (reading := self._cache.get(key)) is None:
+            reading = await self._known.work.join(key, read)
+            self._cache.put(key, reading)
+        return reading
+
+
+async def needs_codes(backend: Backend, labels: tuple[str, ...]) -> bool:
+    """Whether the model's replies can't tell these labels apart, so that it must answer in codes."""
+    foreign = [label for label in labels if not label.isascii()]
+    if not isinstance(backend, RemoteBackend) or not (foreign or start_alike(labels)):
+        return False
+    identity = (await Scorer.connect(backend, cache=False)).identity
+    if identity.samples:
+        return False
+    if not identity.continues and start_alike(labels):
+        return True
+    return not all(await runtime.together(through_gate(backend, partial(backend.spells, each)) for each in foreign))

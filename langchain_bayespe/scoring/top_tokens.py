@@ -1,0 +1,160 @@
+"""Label scores from a server's top tokens.
+
+A token that tells a label from the others counts for that label. Where labels still share the reply
+so far, the server is asked to continue it, as long as that branch is likely enough to matter.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from langchain_bayespe.backends.base import Position, Reading
+from langchain_bayespe.runtime import together
+from langchain_bayespe.scoring.spelling import Match, spellings
+from langchain_bayespe.scoring.tokens import probabilities
+
+Ask = Callable[[str], Awaitable[list[Position]]]
+
+_WORTH_FOLLOWING = 0.05
+_NEGLIGIBLE = 1e-3
+_MAX_CALLS = 12
+_MAX_DEPTH = 24
+# Fewer letters than this may as well start another word: "the" is no evidence for "theft".
+_TELLING_LETTERS = 4
+_FLOOR = 1e-30
+
+
+class _Branch(NamedTuple):
+    reply: str
+    match: Match
+    probability: float
+
+
+async def read_top_tokens(ask: Ask, labels: tuple[str, ...], *, lead: str, continues: bool) -> Reading:
+    """Score the labels. `ask(reply)` gives the positions after a reply; `lead` stands before a label."""
+    tally = _Tally(labels, lead if continues else None)
+    known: dict[str, Position] = {}
+    calls = 0
+
+    async def learn(reply: str) -> None:
+        nonlocal calls
+        calls += 1
+        for position in await ask(reply) or [Position("", [])]:
+            known.setdefault(reply, position)
+            reply += position.token
+
+    await learn("")
+    said = "".join(position.token for position in known.values())
+    branches = [_Branch("", Match("", tuple(range(len(labels))), None, at_word_end=False), 1.0)]
+    unfollowed: list[_Branch] = []
+    for _ in range(_MAX_DEPTH):
+        if continues:
+            at_stake = sum(tally.seen) + sum(branch.probability for branch in branches)
+            least = max(_WORTH_FOLLOWING * at_stake, _NEGLIGIBLE)
+            wanted = [each.reply for each in branches if each.probability >= least and each.reply not in known]
+            await together(map(learn, wanted[: _MAX_CALLS - calls]))
+        unfollowed += [branch for branch in branches if branch.reply not in known]
+        branches = [
+            child for branch in branches if branch.reply in known for child in tally.add(branch, known[branch.reply])
+        ]
+        if not branches:
+            break
+        branches.sort(key=lambda branch: -branch.probability)
+    return Reading(tally.scores(unfollowed + branches), min(sum(tally.seen), 1.0), said, calls)
+
+
+class _Tally:
+    """The probability that each label was seen to get, and what it may have got unseen."""
+
+    def __init__(self, labels: tuple[str, ...], lead: str | None) -> None:
+        self._match = spellings(labels).match
+        self._lead = lead
+        self.seen = [0.0] * len(labels)
+        self._unseen = [0.0] * len(labels)
+
+    def add(self, branch: _Branch, position: Position) -> list[_Branch]:
+        """Share out a branch by its next tokens. Returns the branches that are still open."""
+        listed = probabilities(position, first=not branch.reply)
+        shares: dict[str, float] = defaultdict(float)
+        for token, probability in listed:
+            shares[self._extend(branch, token)] += probability * branch.probability
+        children = []
+        for reply, probability in shares.items():
+            if reply != branch.reply and (match := self._match(reply)):
+                children.append(_Branch(reply, match, probability))
+            elif branch.match.complete is not None:
+                self.seen[branch.match.complete] += probability
+
+        still_open = []
+        named: set[int] = set()
+        for child in children:
+            if _is_other_word(child, children):
+                continue
+            if child.match.key:
+                named.update(_candidates(child.match))
+            if (label := _decided(child.match)) is None:
+                still_open.append(child)
+            else:
+                self.seen[label] += child.probability
+        self._bound([label for label in branch.match.open if label not in named], branch, listed)
+        return still_open
+
+    def _bound(self, missing: list[int], branch: _Branch, listed: list[tuple[str, float]]) -> None:
+        """An unlisted label is no likelier than the last listed token, and together they fit in the rest."""
+        last, complete = listed[-1][1], branch.match.complete
+        # Rounding can leave nothing over, which would make every missing label impossible.
+        rest = max(1 - sum(probability for _, probability in listed), last * 1e-3)
+        each = min(last, rest / max(len(missing) + (complete is not None), 1))
+        for label in missing:
+            self._unseen[label] += branch.probability * each
+        if complete is not None:  # Whatever doesn't go on to a longer label ends this one.
+            self.seen[complete] += branch.probability * (rest - each * len(missing))
+
+    def _extend(self, branch: _Branch, token: str) -> str:
+        """The reply with one more token, as it would be sent back to the server."""
+        if self._lead is None:
+            return branch.reply + token
+        if token.strip() == "<think>":
+            return f"{branch.reply}{token}\n\n</think>\n\n"
+        if token[:1].isalpha():
+            # SentencePiece tokens arrive without their leading space.
+            if not branch.reply:
+                return self._lead + token
+            if branch.match.at_word_end and branch.reply[-1].isalnum() and branch.match.complete is None:
+                return f"{branch.reply} {token}"
+        return branch.reply + token
+
+    def scores(self, unfollowed: list[_Branch]) -> tuple[float, ...]:
+        """Log-probabilities, with each unfollowed branch shared like those that were followed."""
+        known = [seen + unseen for seen, unseen in zip(self.seen, self._unseen, strict=True)]
+        totals = known.copy()
+        for branch in unfollowed:
+            if branch.match.key:
+                candidates = _candidates(branch.match)
+                weight = sum(known[label] + _FLOOR for label in candidates)
+                for label in candidates:
+                    totals[label] += branch.probability * (known[label] + _FLOOR) / weight
+        return tuple(math.log(max(total, _FLOOR)) for total in totals)
+
+
+def _candidates(match: Match) -> tuple[int, ...]:
+    return match.open if match.complete is None else (*match.open, match.complete)
+
+
+def _decided(match: Match) -> int | None:
+    """The label that the reply has settled on."""
+    first, *others = _candidates(match)
+    telling = match.at_word_end or len(match.key) >= _TELLING_LETTERS or not match.key.isascii()
+    return first if telling and not others else None
+
+
+def _is_other_word(fragment: _Branch, siblings: list[_Branch]) -> bool:
+    """Whether a piece of a label is listed beside a longer piece, which is how the model would write it."""
+    match = fragment.match
+    if match.at_word_end or not match.key.isalpha():
+        return False
+    longer = [other for other in siblings if other.match.key.startswith(match.key) and other.match.key != match.key]
+    if len(match.key) >= _TELLING_LETTERS:
+        longer = [other for other in longer if other.reply.startswith(fragment.reply)]
+    return set(match.open) <= {label for other in longer for label in _candidates(other.match)}
