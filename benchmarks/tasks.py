@@ -1,0 +1,85 @@
+"""The public tasks: a folder of `<task>.jsonl` files, each row with a `label` and its text fields.
+
+Rows from `DEVELOPMENT` on served to choose the built-in wordings and defaults. No reported figure uses them.
+"""
+
+import argparse
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from langchain_bayespe import BayesPEClassifier
+
+EXAMPLES = range(500, 700)
+DEVELOPMENT = 700
+
+SMALL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+LARGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+PAPER_TASKS = ("sst2", "trec", "amazon", "dbpedia", "sms", "youtube", "imdb", "yahoo", "snli", "mrpc")
+
+INSTRUCTIONS = {
+    "agnews": "What is the topic of this news article?",
+    "amazon": "What is the sentiment of this product review?",
+    "banking77": "What does this bank customer need help with?",
+    "clinc": "What does this bank customer want to do?",
+    "cola": "Is this sentence grammatically acceptable English?",
+    "dbpedia": "What kind of thing does this encyclopedia entry describe?",
+    "imdb": "What is the sentiment of this movie review?",
+    "mrpc": "Is the second sentence a paraphrase of the first?",
+    "rte": "Does the premise entail the hypothesis?",
+    "sms": "Is this text message spam?",
+    "snli": "How does the hypothesis relate to the premise?",
+    "squad2": "Does the context answer the question?",
+    "sst2": "What is the sentiment of this movie review?",
+    "trec": "What type of answer does this question ask for?",
+    "yahoo": "What is the topic of this question?",
+    "youtube": "Is this YouTube comment spam?",
+}
+
+
+@dataclass
+class Task:
+    name: str
+    instruction: str
+    labels: list[str]
+    inputs: list[str | dict[str, str]]
+    y: np.ndarray
+
+    def rows(self, indices) -> tuple[list, list[str]]:
+        """The inputs and labels of these rows."""
+        return [self.inputs[row] for row in indices], [self.labels[self.y[row]] for row in indices]
+
+
+def load_task(folder: Path, name: str, words: int | None = 40) -> Task:
+    """The task, with each field cut to `words` words."""
+    rows = [json.loads(line) for line in (folder / f"{name}.jsonl").read_text(encoding="utf-8").splitlines()]
+    answers = [row.pop("label") for row in rows]
+    labels = sorted(set(answers))
+    fields = [{key: " ".join(text.split()[:words]) for key, text in row.items()} for row in rows]
+    inputs = [row.get("text", row) for row in fields]
+    return Task(name, INSTRUCTIONS[name], labels, inputs, np.array([labels.index(each) for each in answers]))
+
+
+def classifier_for(task: Task, model, cache: Path | bool, *, shots: int = 0, **settings) -> BayesPEClassifier:
+    """The default ensemble for the task. Examples come from rows that no benchmark fits or tests on."""
+    settings = {"instructions": task.instruction, **settings}
+    classifier = BayesPEClassifier(model=model, labels=task.labels, cache=cache, **settings)
+    return classifier.with_demonstrations(*task.rows(EXAMPLES), k=shots) if shots else classifier
+
+
+def command_line(description: str) -> argparse.ArgumentParser:
+    """The arguments that benchmarks on the public tasks share."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=Path, help="the folder of <task>.jsonl files")
+    parser.add_argument("--cache", type=Path, default=Path(".cache/scores.sqlite"), help="lets a run resume")
+    return parser
+
+
+def print_table(header: list[str], rows: list[list]) -> None:
+    """A Markdown table, with floats to three decimals."""
+    for row in (header, ["---"] * len(header), *rows):
+        print("|", " | ".join(f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row), "|")
+    print(flush=True)

@@ -1,0 +1,1 @@
+"""Acting on confidence: chains, cascades, agents and RAG."""

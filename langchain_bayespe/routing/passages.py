@@ -1,0 +1,75 @@
+"""Running a yes/no check over more context than the model takes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from langchain_core.documents import Document
+from langchain_core.runnables import Runnable, RunnableConfig
+
+from langchain_bayespe.errors import InputTooLongError
+from langchain_bayespe.prediction import Prediction
+from langchain_bayespe.steps import Steps, batch_rows
+
+# If a passage this short is still too long, the question or the answer is to blame.
+_SHORTEST_CHARS = 200
+_OVERLAP_CHARS = 200
+
+
+class Verdict(NamedTuple):
+    """A check's prediction, and the passages that it was about."""
+
+    prediction: Prediction
+    passages: list[Document]
+
+    @property
+    def passed(self) -> bool:
+        return self.prediction["label"] is True
+
+    @property
+    def probability(self) -> float:
+        return self.prediction["probabilities"][True]
+
+
+def join(passages: Sequence[Document]) -> str:
+    """The passages as one context."""
+    return "\n\n".join(passage.page_content for passage in passages)
+
+
+def best_verdicts(
+    check: Runnable[Any, Prediction],
+    jobs: Mapping[int, tuple[list[Document], dict[str, str]]],
+    configs: Sequence[RunnableConfig],
+    failures: dict[int, Any],
+) -> Steps[dict[int, Verdict]]:
+    """Check each row's passages with its other fields. What is too long is halved, and the best part counts."""
+    best: dict[int, Verdict] = {}
+    parts = [(row, passages) for row, (passages, _) in jobs.items()]
+    while parts:
+        errors: dict[int, Exception] = {}
+        inputs = {place: {"context": join(passages), **jobs[row][1]} for place, (row, passages) in enumerate(parts)}
+        predictions = yield from batch_rows(check, inputs, [configs[row] for row, _ in parts], errors)
+        for place, prediction in predictions.items():
+            row, verdict = parts[place][0], Verdict(prediction, parts[place][1])
+            best[row] = max(best.get(row, verdict), verdict, key=lambda each: (each.passed, each.probability))
+        smaller = []
+        for place, error in errors.items():
+            row, passages = parts[place]
+            if isinstance(error, InputTooLongError) and len(join(passages)) > _SHORTEST_CHARS:
+                smaller += [(row, half) for half in _halves(passages)]
+            else:
+                failures[row] = error
+        parts = [(row, passages) for row, passages in smaller if row not in failures]
+    return {row: verdict for row, verdict in best.items() if row not in failures}
+
+
+def _halves(passages: list[Document]) -> tuple[list[Document], list[Document]]:
+    if len(passages) > 1:
+        return passages[: len(passages) // 2], passages[len(passages) // 2 :]
+    # The halves overlap, so that a sentence across the middle stays whole in one of them.
+    text = passages[0].page_content
+    middle, overlap = len(text) // 2, min(_OVERLAP_CHARS, len(text) // 8)
+    first, second = (
+        passages[0].model_copy(update={"page_content": half})
+        for half in (text[: middle + overlap], text[middle - overlap :])
+    )
+    return [first], [second]
