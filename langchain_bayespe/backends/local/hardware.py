@@ -41,7 +41,7 @@ def tokens_per_pass(device: torch.device) -> int:
 
 def rows_per_block(device: torch.device) -> int:
     """Small attention blocks skip masked work on a CPU. On a GPU, launching them costs more."""
-    return 24 if device.type == "cpu" else tokens_per_pass(device)
+    return 64 if device.type == "cpu" else tokens_per_pass(device)
 
 
 def _fastest_dtype(device: torch.device) -> torch.dtype:

@@ -40,16 +40,12 @@ def packable_length(model: PreTrainedModel) -> float:
 class _Pass:
     rows: dict[Node, int] = field(default_factory=dict)
     """The tokens to compute, each with its place in the packed sequence."""
-    blocks: list[list[Node]] = field(default_factory=list)
     stems: Stems = field(default_factory=list)
     stem_rows: list[int] = field(default_factory=list)
     used: set[Node] = field(default_factory=set)
 
     def compute(self, node: Node) -> int:
-        if node not in self.rows:
-            self.rows[node] = len(self.rows)
-            self.blocks[-1].append(node)
-        return self.rows[node]
+        return self.rows.setdefault(node, len(self.rows))
 
 
 class PackedRunner:
@@ -79,8 +75,6 @@ class PackedRunner:
         return len(plan.rows) >= self._budget or len(plan.stems) >= _STEMS_PER_PASS
 
     def _plan(self, plan: _Pass, query: Query) -> None:
-        if not plan.blocks or len(plan.blocks[-1]) >= rows_per_block(self._device):
-            plan.blocks.append([])
         visited: list[Node] = []
 
         def follow(node: Node, token: int) -> Node:
@@ -111,7 +105,11 @@ class PackedRunner:
     def _forward(self, plan: _Pass) -> Tensor:
         columns = [(node.token, node.position, node.slot) for node in plan.rows]
         tokens, positions, slots = torch.tensor(columns, device=self._device).T.contiguous()
-        blocks = [Block.of(rows, self._model.dtype, self._device) for rows in plan.blocks if rows]
+        nodes, size = list(plan.rows), rows_per_block(self._device)
+        blocks = [
+            Block.of(nodes[start : start + size], self._model.dtype, self._device)
+            for start in range(0, len(nodes), size)
+        ]
         logits: Tensor = self._model(
             input_ids=tokens[None],
             position_ids=positions[None],

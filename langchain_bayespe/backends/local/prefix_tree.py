@@ -1,7 +1,6 @@
 """Which token sequences the model has already read, and where their keys and values are kept."""
 
 from collections import OrderedDict
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 
@@ -16,12 +15,13 @@ class Node:
     parent: "Node | None"
     children: dict[int, "Node"] = field(default_factory=dict)
 
-    def lineage(self) -> Iterator["Node"]:
-        """Itself, then its ancestors, without the root."""
-        node = self
+    def lineage(self) -> list["Node"]:
+        """The sequence that it ends, from the first token on."""
+        nodes, node = [], self
         while node.parent is not None:
-            yield node
+            nodes.append(node)
             node = node.parent
+        return nodes[::-1]
 
 
 class PrefixTree:

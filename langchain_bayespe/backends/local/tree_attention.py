@@ -68,7 +68,7 @@ class Layout:
     blocks: list[Block]
 
 
-def _attend(
+def _attention(
     module: nn.Module,
     query: Tensor,
     key: Tensor,
@@ -76,23 +76,35 @@ def _attend(
     attention_mask: None,
     *,
     tree_layout: Layout,
-    scaling: float | None = None,
+    scaling: float,
     **_: Any,
 ) -> tuple[Tensor, None]:
     new_states = torch.stack([key[0].transpose(0, 1), value[0].transpose(0, 1)], dim=1)
     states = tree_layout.store.write(module, tree_layout.slots, new_states, tree_layout.slot_count)
-    # The heads that share a key form a batch entry, so no kernel needs the keys repeated.
     grouped = query.reshape(key.shape[1], -1, *query.shape[2:])
     output = query.new_empty(query.shape[2], *grouped.shape[:2], value.shape[-1])
+    kernel = _attend_by_products if query.is_cpu and query.dtype == torch.bfloat16 else _attend_fused
     start = 0
     for block in tree_layout.blocks:
         rows = slice(start, start := start + len(block.mask))
-        visible = states.index_select(0, block.slots.to(query.device)).permute(1, 2, 0, 3)
-        keys, values = visible.unsqueeze(2).expand(-1, -1, grouped.shape[1], -1, -1)
-        output[rows] = nn.functional.scaled_dot_product_attention(
-            grouped[:, :, rows], keys, values, block.mask.to(query), scale=scaling
-        ).permute(2, 0, 1, 3)
+        keys, values = states.index_select(0, block.slots.to(query.device)).permute(1, 2, 0, 3)
+        output[rows] = kernel(grouped[:, :, rows], keys, values, block.mask.to(query), scaling).movedim(2, 0)
     return output.flatten(1, 2)[None], None
 
 
-AttentionInterface.register(NAME, _attend)
+def _attend_fused(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:
+    """Queries are [key heads, heads that share each, rows, features]; keys [key heads, slots, features]."""
+    keys, values = (states[:, None].expand(-1, queries.shape[1], -1, -1) for states in (keys, values))
+    return nn.functional.scaled_dot_product_attention(queries, keys, values, mask, scale=scale)
+
+
+def _attend_by_products(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:
+    """The same, twice as fast in bfloat16 on a CPU, where the fused kernel runs at float32 speed."""
+    flat = queries.flatten(1, 2)
+    # Scores are rounded after this offset, the first token's score, is taken off: large ones stay precise.
+    offsets = (flat @ keys[:, :1].mT).unflatten(1, queries.shape[1:3])
+    scores = torch.sub(mask, offsets, alpha=scale).flatten(1, 2).baddbmm_(flat, keys.mT, alpha=scale)
+    return (scores.softmax(-1) @ values).unflatten(1, queries.shape[1:3])
+
+
+AttentionInterface.register(NAME, _attention)
