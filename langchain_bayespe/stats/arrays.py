@@ -78,9 +78,7 @@ def check_embeddings(embeddings: ArrayLike, name: str, n_rows: int, width: int |
             "Pass one vector a row, all from the same embedding model."
         )
     if not np.isfinite(array).all():
-        raise InputError(
-            f"{name} must be finite, got {array[~np.isfinite(array)][0]}. Embed that text again."
-        )
+        raise InputError(f"{name} must be finite, got {array[~np.isfinite(array)][0]}. Embed that text again.")
     unit: Floats = array / np.maximum(np.linalg.norm(array, axis=1, keepdims=True), np.finfo(float).tiny)
     return unit
 

@@ -1,55 +1,130 @@
-"""The default method: a calibrated pool of the prompts in log space."""
+"""The default method once fitted: prompts, a discriminant and embeddings, pooled in log space."""
 
-from functools import partial
-from typing import Literal
+from dataclasses import dataclass
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from pydantic import Field, model_validator
 
-from langchain_bayespe.stats.arrays import Floats, Indices, log_softmax, softmax
+from langchain_bayespe.errors import ConfigurationError
+from langchain_bayespe.stats.arrays import Floats, check_embeddings, softmax
+from langchain_bayespe.stats.discriminant import Discriminant
+from langchain_bayespe.stats.early_stop import plan_stops
+from langchain_bayespe.stats.embedding_member import EmbeddingMember
 from langchain_bayespe.stats.policy import Stage
-from langchain_bayespe.stats.stored import Matrix, Stored, Vector
+from langchain_bayespe.stats.stored import Array, Stored, require_shape
+
+# Lower scores are raised to this one, so that a single "impossible" cannot outvote everything else.
+LOWEST_SCORE = -25.0
+
+
+class Blend(Stored):
+    """How to answer from the first few prompts of the order."""
+
+    size: int
+    """The number of prompts."""
+    parameters: Array
+    """Coefficients of those prompts, the discriminant and the embeddings; then a bias for each label."""
+    regret: float
+    """What stopping here costs: see `regret_of`."""
 
 
 class CalibratedPool(Stored):
-    """A weighted sum of centred log-probabilities, with a bias per label."""
+    """A separately calibrated blend for every number of prompts."""
 
-    method: Literal["calibrated"] = "calibrated"
-    centre: Matrix
-    slopes: Vector
-    bias: Vector
+    kind: Literal["calibrated"] = "calibrated"
+    order: tuple[int, ...]
+    """The prompts, most useful first."""
+    blends: tuple[Blend, ...]
+    discriminant: Discriminant
+    embedding_member: EmbeddingMember | None
+    label_mix: Array
+    """The labels' shares, as estimated from the fitting rows."""
+    reserve: float = Field(gt=0, lt=1)
+    """The probability held back for mistakes that the fitting rows were too few to show."""
+
+    @model_validator(mode="after")
+    def _check_parts_agree(self) -> Self:
+        n_labels, n_prompts, _ = self.discriminant.means.shape
+        if sorted(self.order) != list(range(n_prompts)):
+            raise ValueError(f"order must list each of the {n_prompts} prompts once")
+        if [blend.size for blend in self.blends] != list(blend_sizes(n_prompts, self.embedding_member)):
+            raise ValueError("blends must cover every number of prompts")
+        for blend in self.blends:
+            require_shape("parameters", blend.parameters, blend.size + 2 + n_labels)
+        if self.embedding_member is not None:
+            require_shape("embedding_member.bias", self.embedding_member.bias, n_labels)
+        require_shape("label_mix", self.label_mix, n_labels)
+        if self.label_mix.min() <= 0 or abs(self.label_mix.sum() - 1) > 1e-6:
+            raise ValueError("label_mix must be positive shares that sum to one")
+        return self
 
     @property
-    def n_prompts(self) -> int:
-        return len(self.slopes)
+    def shape(self) -> tuple[int, int]:
+        """The numbers of prompts and labels."""
+        return len(self.order), len(self.label_mix)
 
     def stages(self, budget: int, class_prior: Floats | None, early_stop: bool) -> list[Stage]:
-        all_slopes = np.array(self.slopes)
-        prompts = np.sort(np.argsort(-all_slopes, kind="stable")[:budget])
-        weights = all_slopes[prompts] / all_slopes[prompts].sum()
-        slopes = weights * all_slopes.sum()
-        bias = np.array(self.bias) if class_prior is None else np.log(class_prior)
-        return [
-            Stage(prompts, weights, partial(_pool, slopes, bias - slopes @ np.array(self.centre)[prompts]))
-        ]
+        """The stages that ask at most `budget` prompts."""
+        blends = {blend.size: blend for blend in self.blends if blend.size <= budget}
+        regrets = {size: blend.regret for size, blend in blends.items()}
+        stops = plan_stops(regrets, len(self.label_mix)) if early_stop else {budget: 0.0}
+        mix = self.label_mix if class_prior is None else class_prior
+        return [self._stage(blends[size], mix, settle_at) for size, settle_at in stops.items()]
+
+    def _stage(self, blend: Blend, mix: Floats, settle_at: float) -> Stage:
+        """Every member is linear, so the whole blend folds into one matrix."""
+        prompts = np.array(self.order[: blend.size], dtype=np.intp)
+        slopes, (trust, embedding_trust), bias = np.split(blend.parameters, [blend.size, blend.size + 2])
+        discriminant_matrix, discriminant_bias = self.discriminant.linear_form(prompts)
+        matrix = trust * discriminant_matrix + slopes[:, None, None] * np.eye(len(mix))
+        matrix -= matrix.mean(axis=1, keepdims=True)  # The fit saw scores centred over the labels.
+        predict = _Predictor(
+            matrix=matrix.reshape(-1, len(mix)),
+            bias=bias + trust * discriminant_bias,
+            member=self.embedding_member,
+            embedding_trust=embedding_trust,
+            mix=mix,
+            reserve=self.reserve,
+        )
+        return Stage(prompts, _shares(matrix, self.discriminant.means[:, prompts]), predict, settle_at)
 
 
-def _pool(slopes: Floats, bias: Floats, log_probs: Floats, embeddings: ArrayLike | None) -> Floats:
-    return softmax(slopes @ log_probs + bias)
+def blend_sizes(n_prompts: int, member: EmbeddingMember | None) -> range:
+    """Only embeddings can answer with no prompt."""
+    return range(1 if member is None else 0, n_prompts + 1)
 
 
-def fit_calibrated(
-    log_probs: Floats, y: Indices, embeddings: Floats | None, label_embeddings: Floats | None
-) -> CalibratedPool:
-    from scipy.optimize import minimize
+def posterior(log_likelihoods: Floats, mix: Floats, reserve: float) -> Floats:
+    """Bayes' rule, with a reserve left on the label mix itself."""
+    return (1 - reserve) * softmax(log_likelihoods + np.log(mix)) + reserve * mix
 
-    n_rows, n_prompts, n_labels = log_probs.shape
-    centre = log_probs.sum(axis=0) / (n_rows + 1)
 
-    def loss(theta: Floats) -> float:
-        logits = np.exp(theta[:n_prompts]) / n_prompts @ (log_probs - centre) + theta[n_prompts:]
-        return float(theta @ theta / 2 - log_softmax(logits)[np.arange(n_rows), y].sum())
+@dataclass(frozen=True)
+class _Predictor:
+    matrix: Floats
+    bias: Floats
+    member: EmbeddingMember | None
+    embedding_trust: float
+    mix: Floats
+    reserve: float
 
-    theta = minimize(loss, np.zeros(n_prompts + n_labels), method="L-BFGS-B").x
-    slopes = np.exp(theta[:n_prompts]) / n_prompts
-    return CalibratedPool(centre=centre.tolist(), slopes=slopes.tolist(), bias=theta[n_prompts:].tolist())
+    def __call__(self, log_probs: Floats, embeddings: ArrayLike | None) -> Floats:
+        if (embeddings is None) != (self.member is None):
+            fitted, remedy = ("without", "Leave them out") if self.member is None else ("with", "Pass them")
+            raise ConfigurationError(f"The combiner was fitted {fitted} embeddings. {remedy}, or fit again.")
+        scores = np.maximum(log_probs, LOWEST_SCORE).reshape(len(log_probs), len(self.matrix))
+        logits = scores @ self.matrix + self.bias
+        if self.member is not None and embeddings is not None:
+            vectors = check_embeddings(embeddings, "embeddings", len(scores), len(self.member.matrix))
+            logits += self.embedding_trust * (vectors @ self.member.matrix + self.member.bias)
+        return posterior(logits, self.mix, self.reserve)
+
+
+def _shares(matrix: Floats, means: Floats) -> Floats:
+    """Each prompt's part in the lead that the true label typically gets over the others."""
+    leads = np.einsum("kpj,pjk->p", means - means.mean(axis=0), matrix)
+    shares: Floats = np.maximum(leads, 1e-9)
+    shares /= shares.sum()
+    return shares

@@ -15,10 +15,11 @@ from langchain_bayespe.stats.arrays import (
     check_scores,
     renormalise,
 )
-from langchain_bayespe.stats.calibrated import CalibratedPool, fit_calibrated
+from langchain_bayespe.stats.calibrated import CalibratedPool
+from langchain_bayespe.stats.calibrated_fit import fit_calibrated
 from langchain_bayespe.stats.mixture import Mixture, fit_mixture
 from langchain_bayespe.stats.policy import Policy
-from langchain_bayespe.stats.stored import Stored, Vector
+from langchain_bayespe.stats.stored import Stored
 
 Method = Literal["calibrated", "paper", "uniform", "best", "mixture", "ridge"]
 
@@ -26,24 +27,26 @@ Method = Literal["calibrated", "paper", "uniform", "best", "mixture", "ridge"]
 class Combiner(Stored):
     """A fitted way to combine prompts: one frozen value of plain JSON data. Made by `fit_combiner`."""
 
-    n_labels: int = Field(ge=2)
-    """The number of labels."""
-    pool: CalibratedPool | Mixture = Field(discriminator="method", repr=False)
+    method: Method
+    """The method that was fitted."""
+    pool: CalibratedPool | Mixture = Field(discriminator="kind", repr=False)
     """What the method learned."""
     max_prompts: int | None = None
     """The budget that `predict_proba` and `weights` keep to."""
-    class_prior: Vector | None = None
+    class_prior: tuple[float, ...] | None = None
     """The label mix that `predict_proba` assumes."""
 
     @model_validator(mode="after")
     def _check_parts_agree(self) -> Self:
+        if isinstance(self.pool, CalibratedPool) and self.method != "calibrated":
+            raise ValueError(f"a calibrated pool does not belong to method={self.method!r}")
         _check_options(self.n_labels, self.max_prompts, self.class_prior)
         return self
 
     @property
-    def method(self) -> Method:
-        """The method that was fitted."""
-        return self.pool.method
+    def n_labels(self) -> int:
+        """The number of labels that it was fitted on."""
+        return self.pool.shape[1]
 
     @property
     def weights(self) -> tuple[float, ...]:
@@ -52,6 +55,7 @@ class Combiner(Stored):
 
     def predict_proba(self, scores: ArrayLike, embeddings: ArrayLike | None = None) -> Floats:
         """Probabilities [inputs, labels] from scores [inputs, prompts, labels], with no early stop."""
+        _check_method_takes(embeddings, self.method)
         policy = self.policy(max_prompts=self.max_prompts, class_prior=self.class_prior)
         return policy.decide(0, scores, embeddings).probabilities
 
@@ -70,10 +74,10 @@ class Combiner(Stored):
             early_stop: Drop useless prompts, and ask the rest only while the answer is open.
                 Only a `"calibrated"` combiner fitted on rows can; the others ask in one round.
         """
-        shares = _check_options(self.n_labels, max_prompts, class_prior)
-        n_prompts = self.pool.n_prompts
+        n_prompts, n_labels = self.pool.shape
+        shares = _check_options(n_labels, max_prompts, class_prior)
         stages = self.pool.stages(min(max_prompts or n_prompts, n_prompts), shares, early_stop)
-        return Policy(stages, n_prompts, self.n_labels)
+        return Policy(stages, self.pool.shape)
 
 
 def fit_combiner(
@@ -96,7 +100,7 @@ def fit_combiner(
 
     Args:
         scores: Natural-log probabilities [inputs, prompts, labels], which need not sum to one over
-            the labels. With no inputs the result is a plain pool of the prompts, without embeddings.
+            the labels. With fewer than two inputs `"calibrated"` is a plain average, and ignores embeddings.
         y: The index of each input's true label.
         method: `"calibrated"`, `"paper"` (equations 4 and 5), or one of the baselines.
         embeddings: A vector for each input, fitted as one more member. For `"calibrated"` only.
@@ -110,10 +114,7 @@ def fit_combiner(
     """
     if method not in get_args(Method):
         raise ConfigurationError(f"method must be one of {get_args(Method)}, got {method!r}.")
-    if embeddings is not None and method != "calibrated":
-        raise ConfigurationError(
-            f'method={method!r} cannot use embeddings. Choose method="calibrated", or leave them out.'
-        )
+    _check_method_takes(embeddings, method)
     if embeddings is None and label_embeddings is not None:
         raise ConfigurationError("label_embeddings were given without embeddings. Pass both or neither.")
     log_probs = renormalise(check_scores(scores))
@@ -122,23 +123,30 @@ def fit_combiner(
     shares = _check_options(n_labels, max_prompts, class_prior)
 
     pool: CalibratedPool | Mixture
-    if method == "calibrated":
+    if method != "calibrated":
+        pool = fit_mixture(log_probs, labels, method)
+    elif n_rows < 2:  # No row can be held out.
+        pool = fit_mixture(log_probs, labels, "uniform")
+    else:
         vectors = label_vectors = None
-        if embeddings is not None and n_rows:
+        if embeddings is not None:
             vectors = check_embeddings(embeddings, "embeddings", n_rows)
             if label_embeddings is not None:
-                label_vectors = check_embeddings(
-                    label_embeddings, "label_embeddings", n_labels, vectors.shape[1]
-                )
+                label_vectors = check_embeddings(label_embeddings, "label_embeddings", n_labels, vectors.shape[1])
         pool = fit_calibrated(log_probs, labels, vectors, label_vectors)
-    else:
-        pool = fit_mixture(log_probs, labels, method)
     return Combiner(
-        n_labels=n_labels,
+        method=method,
         pool=pool,
         max_prompts=max_prompts,
-        class_prior=None if shares is None else shares.tolist(),
+        class_prior=None if shares is None else tuple(shares.tolist()),
     )
+
+
+def _check_method_takes(embeddings: ArrayLike | None, method: Method) -> None:
+    if embeddings is not None and method != "calibrated":
+        raise ConfigurationError(
+            f'method={method!r} cannot use embeddings. Choose method="calibrated", or leave them out.'
+        )
 
 
 def _check_options(n_labels: int, max_prompts: object, class_prior: ArrayLike | None) -> Floats | None:

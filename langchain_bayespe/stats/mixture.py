@@ -6,12 +6,11 @@ from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
-from langchain_bayespe.errors import ConfigurationError
 from langchain_bayespe.stats.arrays import Floats, Indices, softmax
 from langchain_bayespe.stats.policy import Stage
-from langchain_bayespe.stats.stored import Stored, Vector
+from langchain_bayespe.stats.stored import Array, Stored, require_shape
 
 MixtureMethod = Literal["paper", "uniform", "best", "mixture", "ridge"]
 
@@ -22,40 +21,41 @@ _RIDGE_FLOOR = 1e-3
 class Mixture(Stored):
     """Equation 5, with weights from one of several methods."""
 
-    method: MixtureMethod
-    weights: Vector
+    kind: Literal["mixture"] = "mixture"
+    n_labels: int = Field(ge=2)
+    weights: Array
     """One per prompt, summing to one. Only those of `"ridge"` can be negative."""
 
     @model_validator(mode="after")
     def _check_weights(self) -> Self:
-        if abs(sum(self.weights) - 1) > 1e-6 or (min(self.weights) < 0 and self.method != "ridge"):
-            raise ValueError("weights must be shares that sum to one")
+        require_shape("weights", self.weights, self.weights.size)
+        if abs(self.weights.sum() - 1) > 1e-6:
+            raise ValueError(f"weights must sum to one, got {self.weights.sum()}")
         return self
 
     @property
-    def n_prompts(self) -> int:
-        return len(self.weights)
+    def shape(self) -> tuple[int, int]:
+        """The numbers of prompts and labels."""
+        return len(self.weights), self.n_labels
 
     def stages(self, budget: int, class_prior: Floats | None, early_stop: bool) -> list[Stage]:
         """One stage of the `budget` heaviest prompts: a mixture never stops early."""
-        all_weights = np.array(self.weights)
-        prompts = np.sort(np.argsort(-all_weights, kind="stable")[:budget])
-        weights = all_weights[prompts] / all_weights[prompts].sum()
+        prompts = np.sort(np.argsort(-self.weights, kind="stable")[:budget])
+        weights = self.weights[prompts] / self.weights[prompts].sum()
         floor = _RIDGE_FLOOR if weights.min() < 0 else 0.0
         return [Stage(prompts, weights, partial(_mix, weights, floor, class_prior))]
 
 
 def fit_mixture(log_probs: Floats, y: Indices, method: MixtureMethod) -> Mixture:
-    """Weigh the prompts by `method`. With no rows, no prompt is preferred."""
+    """Weigh the prompts by `method`."""
     weights = _WEIGHERS[method](log_probs, y)
-    return Mixture(method=method, weights=weights.tolist())
+    return Mixture(n_labels=log_probs.shape[2], weights=weights)
 
 
 def _mix(
     weights: Floats, floor: float, class_prior: Floats | None, log_probs: Floats, embeddings: ArrayLike | None
 ) -> Floats:
-    if embeddings is not None:
-        raise ConfigurationError('Only method="calibrated" uses embeddings. Choose it, or leave them out.')
+    """A prior is applied as if the prompts had assumed an even label mix."""
     mixed: Floats = np.maximum(weights @ np.exp(log_probs), floor)
     if class_prior is not None:
         mixed *= class_prior

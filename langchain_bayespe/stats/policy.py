@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -49,14 +50,14 @@ class Policy:
         weights: One float per prompt; 0 for a prompt that is never asked.
     """
 
-    def __init__(self, stages: Sequence[Stage], n_prompts: int, n_labels: int) -> None:
+    def __init__(self, stages: Sequence[Stage], shape: tuple[int, int]) -> None:
         self._stages = tuple(stages)
-        self._shape = (n_prompts, n_labels)
+        self._shape = shape
         asked = [set(), *(set(stage.prompts.tolist()) for stage in stages)]
         self.rounds: tuple[tuple[int, ...], ...] = tuple(
-            tuple(sorted(after - before)) for before, after in zip(asked, asked[1:], strict=False)
+            tuple(sorted(after - before)) for before, after in pairwise(asked)
         )
-        weights = np.zeros(n_prompts)
+        weights = np.zeros(shape[0])
         weights[stages[-1].prompts] = stages[-1].weights
         self.weights: tuple[float, ...] = tuple(weights.tolist())
 
@@ -87,6 +88,8 @@ def _disagreement(log_probs: Floats, weights: Floats) -> Floats:
     """The weighted mean KL divergence from each prompt to their mixture."""
     if len(weights) < 2 or weights.max() > _DECIDING_WEIGHT:
         return np.full(len(log_probs), np.nan)
+    if weights.min() < 0:  # Ridge weights are no distribution over prompts, but their positive part is.
+        weights = np.maximum(weights, 0.0) / weights[weights > 0].sum()
     probabilities = np.exp(log_probs)
     log_ratio = log_probs - np.log(weights @ probabilities)[:, None]
     divergence: Floats = (probabilities * log_ratio).sum(axis=2) @ weights

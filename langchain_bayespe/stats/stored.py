@@ -1,9 +1,30 @@
-"""The base of fitted state: frozen, and plain JSON data."""
+"""The base of fitted state: frozen, and plain JSON data when dumped."""
 
-from pydantic import BaseModel, ConfigDict
+from typing import Annotated, Any
 
-Vector = tuple[float, ...]
-Matrix = tuple[Vector, ...]
+import numpy as np
+from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
+
+from langchain_bayespe.stats.arrays import Floats
+
+
+def _frozen_array(value: Any) -> Floats:
+    try:
+        # One memory order, so that a loaded copy sums in the same order and predicts the same bits.
+        array = np.array(value, dtype=np.float64, order="C")
+    except TypeError:
+        raise ValueError("must be an array of numbers") from None
+    if not np.isfinite(array).all():
+        raise ValueError("must hold finite numbers")
+    array.flags.writeable = False
+    return array
+
+
+Array = Annotated[
+    Floats,
+    PlainValidator(_frozen_array, json_schema_input_type=list[Any]),
+    PlainSerializer(np.ndarray.tolist, return_type=list[Any]),
+]
 
 
 class Stored(BaseModel):
@@ -11,9 +32,14 @@ class Stored(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, type(self)) and self.model_dump() == other.model_dump()
 
-def require_shape(name: str, value: Vector | Matrix, *shape: int) -> None:
-    """Refuse a vector or a matrix of another shape, for use in validators."""
-    rows_fit = all(len(row) == shape[-1] for row in value if isinstance(row, tuple))
-    if len(value) != shape[0] or not rows_fit:
-        raise ValueError(f"{name} must have the shape {shape}")
+    def __hash__(self) -> int:
+        return hash(self.model_dump_json())
+
+
+def require_shape(name: str, array: Floats, *shape: int) -> None:
+    """Refuse an array of another shape, for use in validators."""
+    if array.shape != shape:
+        raise ValueError(f"{name} must have the shape {shape}, got {array.shape}")
