@@ -105,6 +105,10 @@ class Asker:
 
     async def readable_scores(self, texts: Sequence[str]) -> NDArray[np.float64]:
         """`scores`, unless the model mostly answers with something else than a label."""
+        return _stack(await self.readable(texts), self.variants)
+
+    async def readable(self, texts: Sequence[str]) -> list[list[Reading]]:
+        """The readings [rows][prompts] behind `readable_scores`."""
         readings = await self._readings(texts)
         unread = [row for row in readings if max(reading.mass for reading in row) < READABLE_MASS]
         if len(unread) > len(readings) / 2:
@@ -113,7 +117,7 @@ class Asker:
                 f"The model named none of the labels for {len(unread)} of {len(readings)} rows. It began its "
                 f"replies with {replies}. Use an instruction-tuned model with thinking off, or plainer labels."
             )
-        return _stack(readings, self.variants)
+        return readings
 
     async def _readings(self, texts: Sequence[str]) -> list[list[Reading]]:
         async def ask_row(row: int) -> list[Reading]:

@@ -1,0 +1,74 @@
+"""Where a classifier goes wrong."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from langchain_bayespe.evaluation.scored import Answers
+from langchain_bayespe.prompts.labels import LabelValue
+from langchain_bayespe.prompts.rows import Rows
+from langchain_bayespe.values import Value
+
+_MISTAKES = 10
+_EXCERPT_CHARS = 400
+
+
+class LabelErrors(Value):
+    """The rows with one true label, before any threshold."""
+
+    label: LabelValue
+    rows: int
+    errors: int
+
+    taken_for: LabelValue | None
+    """Their most common wrong answer."""
+
+
+class Mistake(Value):
+    """A row whose likeliest label is wrong."""
+
+    row: int
+    text: str
+    label: LabelValue
+    answer: LabelValue
+    confidence: float
+
+
+class WeightedPrompt(Value):
+    """A prompt without its examples, and with `{input}` in place of the input."""
+
+    text: str
+    weight: float
+
+
+def errors_by_label(answers: Answers, rows: Rows, labels: Sequence[Any]) -> list[LabelErrors]:
+    """One entry for each label, in their order."""
+    wrong = np.zeros((len(labels), len(labels)), dtype=int)
+    np.add.at(wrong, (rows.y, answers.probabilities.argmax(axis=1)), 1)
+    totals = wrong.sum(axis=1)
+    np.fill_diagonal(wrong, 0)
+    return [
+        LabelErrors(label=label, rows=total, errors=row.sum(), taken_for=labels[row.argmax()] if row.any() else None)
+        for label, total, row in zip(labels, totals, wrong, strict=True)
+    ]
+
+
+def confident_mistakes(answers: Answers, rows: Rows, labels: Sequence[Any]) -> list[Mistake]:
+    """The most confident first."""
+    evidence = answers.evidence(np.array(rows.y))
+    wrong = np.flatnonzero(answers.readable & ~evidence.correct)
+    return [
+        Mistake(
+            row=row,
+            text=_excerpt(rows.texts[row]),
+            label=labels[rows.y[row]],
+            answer=labels[evidence.answered[row]],
+            confidence=evidence.confidence[row],
+        )
+        for row in wrong[np.argsort(-evidence.confidence[wrong], kind="stable")][:_MISTAKES]
+    ]
+
+
+def _excerpt(text: str) -> str:
+    return text if len(text) <= _EXCERPT_CHARS else text[:_EXCERPT_CHARS] + "…"

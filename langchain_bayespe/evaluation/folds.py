@@ -1,0 +1,43 @@
+"""Cross-validation that keeps copies of a text together."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import NamedTuple
+
+import numpy as np
+
+from langchain_bayespe.errors import ConfigurationError, InputError
+from langchain_bayespe.evaluation.scored import Answers
+from langchain_bayespe.prompts.rows import Rows
+from langchain_bayespe.stats.arrays import Indices
+
+
+class Fold(NamedTuple):
+    fitting: Indices
+    """In random order, so that any start of it is a random sample."""
+    held_out: Indices
+
+
+def split(rows: Rows, folds: int, seed: int) -> list[Fold]:
+    """Deal the distinct texts out label by label, so that every fold gets about the same mix."""
+    if not isinstance(folds, Integral) or folds < 2:
+        raise ConfigurationError(f"folds must be a whole number of at least 2; got {folds!r}.")
+    _, first_rows, text_of_row = np.unique(rows.fingerprints, return_index=True, return_inverse=True)
+    if len(first_rows) < folds:
+        raise InputError(
+            f"{folds} folds need at least {folds} different inputs; got {len(first_rows)}. "
+            "Label more rows (a few hundred give a useful picture), or lower folds."
+        )
+    rng = np.random.default_rng(seed)
+    dealing_order = np.lexsort((rng.random(len(first_rows)), np.array(rows.y)[first_rows]))
+    fold_of_row = (np.argsort(dealing_order) % folds)[text_of_row]
+    return [
+        Fold(rng.permutation(np.flatnonzero(fold_of_row != fold)), np.flatnonzero(fold_of_row == fold))
+        for fold in range(folds)
+    ]
+
+
+def join(folds: Sequence[Fold], parts: Sequence[Answers]) -> Answers:
+    """Each fold's answers to its held-out rows, back in the rows' order."""
+    order = np.argsort(np.concatenate([fold.held_out for fold in folds]))
+    return Answers(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True))).take(order)

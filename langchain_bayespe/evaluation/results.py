@@ -1,0 +1,77 @@
+"""What `evaluate` returns."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from langchain_bayespe.evaluation.audits import Audit
+from langchain_bayespe.evaluation.breakdown import LabelErrors, Mistake, WeightedPrompt
+from langchain_bayespe.evaluation.curves import Curve
+from langchain_bayespe.evaluation.display import Result, Table, number, percent, tag, wrap
+from langchain_bayespe.evaluation.measures import METRICS, Measures
+from langchain_bayespe.evaluation.verdicts import OperatingPoint
+
+METHOD_TITLES = {
+    "one_prompt": "One raw prompt",
+    "temperature": "One prompt, scaled",
+    "self_assessment": "Self-assessment",
+    "uniform": "Uniform average",
+    "best": "Best prompt",
+    "paper": "BayesPE paper",
+    "embeddings": "Embeddings alone",
+    "ours": "This classifier",
+}
+
+
+class Evaluation(Result):
+    """A classifier beside its baselines, on rows that none of them was fitted on. Made by `evaluate`."""
+
+    verdict: str
+    """How much can be automated and at what cost, whether that is certified, and what to do if nothing can."""
+
+    protocol: Literal["held-out", "cross-validation"]
+    """Whether `"ours"` is the classifier's own fit, or was fitted anew in each fold."""
+
+    notes: Sequence[str]
+    """How the figures were made, and what to keep in mind."""
+
+    rows: int
+    max_error: float
+    confidence_level: float
+
+    operating_point: OperatingPoint | None
+    """The threshold behind the verdict; `None` when no row can be accepted."""
+
+    audit: Audit | None
+    """The check of the classifier's certificate, if it has one and the rows are held out."""
+
+    methods: dict[str, Measures]
+    """`one_prompt`, `temperature`, `uniform`, `best`, `paper` and `ours`; perhaps `self_assessment`, `embeddings`."""
+
+    by_prompts: dict[str, Curve]
+    """Results under each budget of prompts, for the methods that combine prompts."""
+
+    by_rows: dict[str, Curve]
+    """The same, for each number of labelled rows to fit on."""
+
+    prompts: Sequence[WeightedPrompt]
+    labels: Sequence[LabelErrors]
+
+    mistakes: Sequence[Mistake]
+    """The ten most confident."""
+
+    def __str__(self) -> str:
+        return "\n\n".join([wrap(self.verdict), self._table().text(), "\n".join(map(wrap, self.notes))])
+
+    def _repr_html_(self) -> str:
+        notes = (tag("p", tag("small", note)) for note in self.notes)
+        return str(tag("div", tag("p", tag("strong", self.verdict)), self._table().html(), *notes))
+
+    def _table(self) -> Table:
+        rows = [
+            [METHOD_TITLES[name], f"{method.calls:.1f}", *(number(each.value) for each in method.metrics.values())]
+            for name, method in self.methods.items()
+        ]
+        ours = self.methods["ours"].metrics.values()
+        rows.append([f"  {percent(self.confidence_level)} interval from", "", *(number(each.low) for each in ours)])
+        rows.append(["  to", "", *(number(each.high) for each in ours)])
+        return Table(["Method", "Calls", *(metric.title for metric in METRICS.values())], rows)
