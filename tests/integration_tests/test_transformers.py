@@ -17,6 +17,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 from langchain_bayespe.backends.base import Reading
 from langchain_bayespe.backends.local import Transformers, packed
+from langchain_bayespe.backends.local.architectures import PACKABLE
 from langchain_bayespe.errors import ConfigurationError, InputTooLongError, MissingExtraError, ModelError
 from langchain_bayespe.prompts.prompt import Prompt
 
@@ -41,7 +42,7 @@ TINY = {
 }
 LONGROPE = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [4.0] * 4, "factor": 2.0}
 ARCHITECTURES: list[tuple[str, dict[str, Any]]] = [
-    *((name, {}) for name in sorted(packed.PACKABLE - {"qwen3_moe"})),
+    *((name, {}) for name in sorted(PACKABLE - {"qwen3_moe"})),
     ("qwen3_moe", {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}),
     ("granite", {"logits_scaling": 4.0, "attention_multiplier": 0.1}),
     ("mistral", {"sliding_window": 8}),
@@ -150,17 +151,17 @@ def test_bfloat16_is_close_to_float32(smol: Transformers) -> None:
     identity = asyncio.run(backend.identify())
     assert (identity.name, len(identity.revision or ""), identity.precision) == (SMOL, 40, "bfloat16")
     labels = ("card", "refund")
-    assert read(backend, PROMPTS[0], labels).scores == pytest.approx(
-        read(smol, PROMPTS[0], labels).scores, abs=0.3
-    )
+    assert read(backend, PROMPTS[0], labels).scores == pytest.approx(read(smol, PROMPTS[0], labels).scores, abs=0.3)
 
 
 @pytest.mark.parametrize(("architecture", "settings"), ARCHITECTURES, ids=[name for name, _ in ARCHITECTURES])
 def test_causal_models_match_a_plain_loop(
-    tokenizer: Any, architecture: str, settings: dict[str, Any]
+    tokenizer: Any, architecture: str, settings: dict[str, Any], tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     model = tiny_model(tokenizer, architecture, **settings)
-    backend = Transformers.from_model(model, tokenizer)
+    model.save_pretrained(tmp_path)
+    monkeypatch.setattr(AutoTokenizer, "from_pretrained", lambda *_, **__: tokenizer)  # Loading it is slow.
+    backend = Transformers(tmp_path, dtype="float32")
     prompts = [PROMPTS[0], Prompt((QUESTION + "Hello", "Answer: 1", QUESTION + TEXTS[1]), "Answer:")]
     expected = [pytest.approx(caseless_scores(model, tokenizer, prompt), abs=1e-3) for prompt in prompts]
     for _ in ("cold", "cached"):
@@ -185,9 +186,7 @@ def test_encoder_decoders_match_a_plain_loop(architecture: str) -> None:
 
 def test_flan_t5_answers_and_an_overlong_prompt_fails_alone(t5: Transformers) -> None:
     texts = ["I loved it.", "word " * 600, "Dull and awful."]
-    prompts = [
-        Prompt((f"Review: {text}\nIs this review positive or negative?",), "Answer:") for text in texts
-    ]
+    prompts = [Prompt((f"Review: {text}\nIs this review positive or negative?",), "Answer:") for text in texts]
     good, too_long, bad = read_all(t5, prompts, ("positive", "negative"))
     assert (good.said, bad.said) == ("positive", "negative")
     assert good.mass > 0.9
@@ -241,9 +240,7 @@ def test_many_labels_span_passes(tokenizer: Any) -> None:
     assert scores[::19] == pytest.approx(expected, abs=1e-3)
 
 
-def test_a_full_cache_forgets_inputs_before_fixed_prefixes(
-    tokenizer: Any, monkeypatch: pytest.MonkeyPatch
-) -> None:
+def test_a_full_cache_forgets_inputs_before_fixed_prefixes(tokenizer: Any, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setattr(packed, "CACHE_BYTES", 256 * 200)  # 200 tokens of the tiny model.
     model = tiny_model(tokenizer)
     sizes, backend = pass_sizes(model), Transformers.from_model(model, tokenizer)

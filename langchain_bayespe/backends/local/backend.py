@@ -95,9 +95,7 @@ class Transformers(ExactBackend):
         return Engine(self._loaded)
 
 
-def _load(
-    name: str, dtype: "str | torch.dtype", device: "str | torch.device", revision: str | None
-) -> "LoadedModel":
+def _load(name: str, dtype: "str | torch.dtype", device: "str | torch.device", revision: str | None) -> "LoadedModel":
     from langchain_bayespe.backends.local.loading import load
 
     return load(name, dtype, device, revision)

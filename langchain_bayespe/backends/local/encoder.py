@@ -31,9 +31,7 @@ class Encoder:
         tokens = self._tokenize(text, special_tokens=not self._causal)
         if self._causal and tokens[: len(self._bos)] != self._bos:
             tokens = self._bos + tokens
-        before, lead = (
-            (template.openings[-1] + prompt.prefill, prompt.label_lead) if self._causal else ("", "")
-        )
+        before, lead = (template.openings[-1] + prompt.prefill, prompt.label_lead) if self._causal else ("", "")
         fixed_tokens = self._fixed_tokens(text[: template.fixed_chars(prompt)])
         query = Query(tokens, fixed_tokens, self._spellings(request.labels, before, lead))
         length = query.length if self._causal else len(tokens)

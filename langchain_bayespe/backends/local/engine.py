@@ -7,9 +7,10 @@ from itertools import takewhile
 import torch
 
 from langchain_bayespe.backends.base import Reading
+from langchain_bayespe.backends.local.architectures import packable_length
 from langchain_bayespe.backends.local.encoder import Encoder
 from langchain_bayespe.backends.local.loading import LoadedModel
-from langchain_bayespe.backends.local.packed import PackedRunner, packable_length
+from langchain_bayespe.backends.local.packed import PackedRunner
 from langchain_bayespe.backends.local.plain import run_plain
 from langchain_bayespe.backends.local.query import Outcomes, Query, Request
 from langchain_bayespe.backends.local.seq2seq import Seq2SeqRunner

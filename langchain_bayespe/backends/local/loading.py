@@ -18,7 +18,9 @@ from transformers import (
 )
 
 from langchain_bayespe.backends.base import ModelIdentity
+from langchain_bayespe.backends.local.architectures import packable_length
 from langchain_bayespe.backends.local.hardware import choose_device, choose_dtype, dtype_name
+from langchain_bayespe.backends.local.onednn import lay_out_weights
 from langchain_bayespe.errors import ConfigurationError, ModelError
 
 
@@ -31,9 +33,7 @@ class LoadedModel:
     identity: ModelIdentity
 
 
-def load(
-    name: str, dtype: str | torch.dtype, device: str | torch.device, revision: str | None
-) -> LoadedModel:
+def load(name: str, dtype: str | torch.dtype, device: str | torch.device, revision: str | None) -> LoadedModel:
     device = choose_device(device)
     dtype = choose_dtype(dtype, device)
     try:
@@ -46,7 +46,10 @@ def load(
             f"Could not load {name!r}, which should be a text-generating model on the Hugging Face Hub "
             f"or in a folder. {error}"
         ) from error
-    return LoadedModel(model, tokenizer, _identify(model, _downloaded_commit(name, revision)))
+    identity = _identify(model, _downloaded_commit(name, revision))
+    if device.type == "cpu" and packable_length(model):  # Other architectures may read a layer's weight.
+        lay_out_weights(model.base_model, dtype)
+    return LoadedModel(model, tokenizer, identity)
 
 
 def borrow(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> LoadedModel:

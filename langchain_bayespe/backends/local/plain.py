@@ -13,9 +13,7 @@ def run_plain(model: PreTrainedModel, query: Query) -> None:
     """Read one branch of the query's labels."""
     stems = query.unread_branches()[0]
     tokens = torch.tensor([query.tokens + stems[-1]], device=model.device)
-    options = (
-        {"logits_to_keep": len(stems)} if "logits_to_keep" in signature(model.forward).parameters else {}
-    )
+    options = {"logits_to_keep": len(stems)} if "logits_to_keep" in signature(model.forward).parameters else {}
     answer(
         model,
         [(query, stem) for stem in stems],

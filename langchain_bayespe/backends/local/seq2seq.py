@@ -34,9 +34,7 @@ class Seq2SeqRunner:
 
     def _choose(self, queries: list[Query]) -> Rows:
         length = len(queries[0].tokens)
-        alike = [
-            query for query in queries if 1 / _MOST_PADDING <= len(query.tokens) / length <= _MOST_PADDING
-        ]
+        alike = [query for query in queries if 1 / _MOST_PADDING <= len(query.tokens) / length <= _MOST_PADDING]
         alike.sort(key=lambda query: abs(len(query.tokens) - length))
         batch = alike[: 1 + 2 * tokens_per_pass(self._model.device) // length]
         return [(query, branch) for query in batch for branch in query.unread_branches()][:_ROWS_PER_PASS]
@@ -54,9 +52,7 @@ class Seq2SeqRunner:
             decoder_input_ids=self._pad([self._start + branch[-1] for _, branch in rows]),
             use_cache=False,
         ).logits
-        places = [
-            (row, len(self._start + stem) - 1) for row, (_, branch) in enumerate(rows) for stem in branch
-        ]
+        places = [(row, len(self._start + stem) - 1) for row, (_, branch) in enumerate(rows) for stem in branch]
         return logits[torch.tensor(places).unbind(1)]
 
     def _pad(self, sequences: list[Tokens]) -> Tensor:

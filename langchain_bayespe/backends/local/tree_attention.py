@@ -47,15 +47,18 @@ class Block:
         for node in rows:
             for seen in [node] if node.parent in columns else node.lineage():
                 columns.setdefault(seen, len(columns))
+        # Whole vectors are faster to sum, and kernels are compiled anew for each width.
+        slots = [node.slot for node in columns]
+        slots += slots[:1] * (-len(slots) % 32)
         for node in rows:
             if node.parent in views:
                 views[node] = views[node.parent].copy()
                 views[node][columns[node]] = 0
             else:
-                views[node] = np.full(len(columns), -np.inf, np.float32)
+                views[node] = np.full(len(slots), -np.inf, np.float32)
                 views[node][[columns[seen] for seen in node.lineage()]] = 0
         mask = torch.from_numpy(np.stack([views[node] for node in rows]))
-        return cls(torch.tensor([node.slot for node in columns], device=device), mask.to(device, dtype))
+        return cls(torch.tensor(slots, device=device), mask.to(device, dtype))
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +103,7 @@ def _attend_fused(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, s
 
 def _attend_by_products(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:
     """The same, twice as fast in bfloat16 on a CPU, where the fused kernel runs at float32 speed."""
-    flat = queries.flatten(1, 2)
+    flat, keys = queries.flatten(1, 2), keys.contiguous()
     # Scores are rounded after this offset, the first token's score, is taken off: large ones stay precise.
     offsets = (flat @ keys[:, :1].mT).unflatten(1, queries.shape[1:3])
     scores = torch.sub(mask, offsets, alpha=scale).flatten(1, 2).baddbmm_(flat, keys.mT, alpha=scale)
