@@ -11,7 +11,6 @@ from langchain_core.example_selectors import BaseExampleSelector
 from langchain_core.language_models import LanguageModelLike
 from langchain_core.runnables import Runnable, RunnableConfig
 from numpy.typing import NDArray
-from pydantic import create_model
 
 from langchain_bayespe import runtime, saving, selection, training
 from langchain_bayespe.certification import Certificate
@@ -286,11 +285,13 @@ class BayesPEClassifier(StepRunnable[ClassifierInput, Prediction], ClassifierSet
         return classifier
 
     def as_tool(self, args_schema: Any = None, **options: Any) -> "BaseTool":
-        """A tool that takes `text`, or the named fields that the classifier was fitted on."""
-        ensemble = self.snapshot().ensemble
-        if args_schema is None and not options.get("arg_types"):
-            fields: dict[str, Any] = dict.fromkeys(ensemble.fields or ("text",), (str, ...))
-            args_schema = create_model("ClassifierInput", **fields)
-        choices = ", ".join(str(label.value) for label in ensemble.setup.labels)
-        description = f"{self.instructions[0]} Answers with one of {choices} and a confidence, or no label if unsure."
-        return super().as_tool(args_schema, **{"description": description, **options})
+        """A tool that takes a text, or the named fields that the classifier was fitted on."""
+        snapshot = self.snapshot()
+        choices = ", ".join(map(str, snapshot.label_values))
+        description = f"{self.instructions[0]} Gives one of {choices} and a confidence, or no label if unsure."
+        options = {"name": self.get_name(), "description": description, **options}
+        if args_schema or options.get("arg_types"):
+            return super().as_tool(args_schema, **options)
+        if fields := snapshot.ensemble.fields:
+            return super().as_tool(**options | {"arg_types": dict.fromkeys(fields, str)})
+        return self.with_types(input_type=str).as_tool(**options)

@@ -70,6 +70,7 @@ class ChatModel(RemoteBackend):
             **dict.fromkeys(_REPLY_LENGTH, _SAMPLE_TOKENS if self.samples else CLOSED_REPLY_TOKENS),
             **wanted,
             "cache": False,  # LangChain's cache would give every sample the same reply.
+            "streaming": False,
             "disable_streaming": True,
             "rate_limiter": None,  # The gate asks it instead, outside the timeout.
         }

@@ -43,6 +43,7 @@ def best_verdicts(
 ) -> Steps[dict[int, Verdict]]:
     """Check each row's passages with its other fields. What is too long is halved, and the best part counts."""
     best: dict[int, Verdict] = {}
+    failed: dict[int, Exception] = {}
     parts = [(row, passages) for row, (passages, _) in jobs.items()]
     while parts:
         errors: dict[int, Exception] = {}
@@ -57,9 +58,10 @@ def best_verdicts(
             if isinstance(error, InputTooLongError) and len(join(passages)) > _SHORTEST_CHARS:
                 smaller += [(row, half) for half in _halves(passages)]
             else:
-                failures[row] = error
-        parts = [(row, passages) for row, passages in smaller if row not in failures]
-    return {row: verdict for row, verdict in best.items() if row not in failures}
+                failed[row] = error
+        parts = [(row, passages) for row, passages in smaller if row not in failed]
+    failures.update(failed)
+    return {row: verdict for row, verdict in best.items() if row not in failed}
 
 
 def _halves(passages: list[Document]) -> tuple[list[Document], list[Document]]:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from typing import TypeVar, cast
 
 from langchain_bayespe.errors import ModelUnavailableError
@@ -12,6 +13,9 @@ T = TypeVar("T")
 # This many inputs in a row can't all be at fault themselves.
 _OUTAGE_INPUTS = 8
 _PROGRESS_FROM = 8
+
+# Turned off by a caller that draws one bar over many batches.
+show_progress = ContextVar("show_progress", default=True)
 
 
 async def for_each(
@@ -47,7 +51,7 @@ async def for_each(
 
 
 def _progress(count: int) -> tuple[Callable[[], object], Callable[[], object]]:
-    if count < _PROGRESS_FROM:
+    if count < _PROGRESS_FROM or not show_progress.get():
         return lambda: None, lambda: None
     from tqdm import tqdm
 

@@ -104,7 +104,7 @@ class _Tally:
         """An unlisted label is no likelier than the last listed token, and together they fit in the rest."""
         last, complete = listed[-1][1], branch.match.complete
         # Rounding can leave nothing over, which would make every missing label impossible.
-        rest = max(1 - sum(probability for _, probability in listed), last * 1e-3)
+        rest = max(1 - sum(probability for _, probability in listed), min(last, 1e-7))
         each = min(last, rest / max(len(missing) + (complete is not None), 1))
         for label in missing:
             self._unseen[label] += branch.probability * each

@@ -42,9 +42,7 @@ class ScriptedModel:
     _control = re.compile(r"<\|\w+\|>|</?s>|<[be]os>")
     _token = re.compile(rf" ?\w+|{_control.pattern}|.", re.DOTALL)
 
-    def __init__(
-        self, reply: Reply, *, template: Callable[[Messages], str] | None = chatml, bos: str | None = None
-    ):
+    def __init__(self, reply: Reply, *, template: Callable[[Messages], str] | None = chatml, bos: str | None = None):
         self.reply = reply
         self.template = template
         self.bos = bos

@@ -87,20 +87,21 @@ class TGIStandIn:
 
     async def _start(self) -> None:
         app = web.Application(client_max_size=2_000_000)
-        app.add_routes(
-            [
-                web.post("/", self._route(self._compat_generate)),
-                web.post("/generate", self._route(self._generate)),
-                web.post("/tokenize", self._route(self._tokenize)),
-                web.post("/chat_tokenize", self._route(self._chat_tokenize)),
-                web.get("/info", self._route(self._info)),
-                web.get("/health", self._route(self._health)),
-            ]
-        )
+        app.add_routes(self._routes())
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()
         self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+
+    def _routes(self) -> list[web.RouteDef]:
+        return [
+            web.post("/", self._route(self._compat_generate)),
+            web.post("/generate", self._route(self._generate)),
+            web.post("/tokenize", self._route(self._tokenize)),
+            web.post("/chat_tokenize", self._route(self._chat_tokenize)),
+            web.get("/info", self._route(self._info)),
+            web.get("/health", self._route(self._health)),
+        ]
 
     def _route(self, answer: Callable[[Any], Awaitable[Any]]) -> Callable[[web.Request], Awaitable[Any]]:
         async def handle(request: web.Request) -> web.Response:
@@ -145,9 +146,7 @@ class TGIStandIn:
             if self.latency:
                 await asyncio.sleep(self.latency)
             if self.model.slow:
-                reply = await self._loop.run_in_executor(
-                    self._worker, generate, self.model, prompt, parameters
-                )
+                reply = await self._loop.run_in_executor(self._worker, generate, self.model, prompt, parameters)
             else:
                 reply = generate(self.model, prompt, parameters)
         finally:

@@ -1,0 +1,137 @@
+"""The commands and their options."""
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Sequence
+from pathlib import Path
+
+KEY_VARIABLE = "BAYESPE_API_KEY"
+METHODS = ("calibrated", "paper", "uniform", "best", "mixture", "ridge")
+STRATEGIES = ("random", "t-fair", "g-fair", "diverse", "similar")
+
+_DATA = "a CSV, TSV, JSON Lines or Excel file, or - for standard input"
+_FILE = "a classifier saved by bayespe fit"
+
+
+def parse(argv: Sequence[str] | None) -> Namespace:
+    """The command's name and options. Bad ones end the program with a usage message."""
+    parser = ArgumentParser(prog="bayespe", description="From a labelled spreadsheet to a calibrated classifier.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, add_arguments, summary in (
+        ("demo", _demo, "fit a small local model on sample tickets, and see what that gains"),
+        ("check", _model, "say what a model or server supports, and what to change"),
+        ("fit", _fit, "fit a classifier on labelled rows, and save it"),
+        ("predict", _predict, "classify rows with a saved classifier, and write them as CSV"),
+        ("evaluate", _evaluate, "cross-validate an instruction, or test a saved classifier against its certificate"),
+    ):
+        add_arguments(commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."))
+    return parser.parse_args(argv)
+
+
+def _demo(parser: ArgumentParser) -> None:
+    _model(parser, default="local:HuggingFaceTB/SmolLM2-360M-Instruct")
+    _embeddings(parser)
+
+
+def _fit(parser: ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", help=_DATA)
+    parser.add_argument("--out", metavar="FILE", type=Path, required=True, help="where to save the classifier")
+    _classifier(parser, required=True)
+    _scoring(parser)
+    _reading(parser, labelled=True)
+
+
+def _predict(parser: ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", type=Path, help=_FILE)
+    parser.add_argument("data", metavar="DATA", help=_DATA)
+    parser.add_argument("--out", metavar="FILE", type=Path, help="write here; an unfinished file is resumed")
+    parser.add_argument("--probabilities", action="store_true", help="add a column for each label's probability")
+    _scoring(parser)
+    _reading(parser, labelled=False)
+
+
+def _evaluate(parser: ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", type=Path, nargs="?", help=f"{_FILE}; or else give --instruction")
+    parser.add_argument("data", metavar="DATA", help=_DATA)
+    parser.add_argument("--report", metavar="FILE.html", type=Path, help="also write a report with charts")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    _classifier(parser, required=False)
+    _scoring(parser)
+    _reading(parser, labelled=True)
+
+
+def _classifier(parser: ArgumentParser, *, required: bool) -> None:
+    add = parser.add_argument_group("the classifier").add_argument
+    add("--instruction", metavar="TEXT", action="append", required=required, help="the question; may be repeated")
+    add("--describe", metavar="LABEL=TEXT", action="append", type=_pair, help="what a label means; may be repeated")
+    add("--max-error", metavar="SHARE", type=_share, help="certify this error rate of accepted answers: 0.05 or 5%%")
+    add("--min-confidence", metavar="SHARE", type=_share, help="abstain below this confidence")
+    add("--method", choices=METHODS, help="how the prompts are combined (default: calibrated)")
+    add("--max-prompts", metavar="N", type=_count, help="the most prompts to ask about one row")
+    add("--class-prior", metavar="LABEL=SHARE,...", type=_shares, help="the label mix of real traffic")
+    add("--examples", metavar="K", type=_count, help="show K solved rows in each prompt")
+    add("--strategy", choices=STRATEGIES, help="how those rows are chosen (default: random)")
+    add("--paraphrases", metavar="N", type=_count, help="have the model reword the instruction N times")
+
+
+def _scoring(parser: ArgumentParser) -> None:
+    _model(parser)
+    _embeddings(parser)
+    parser.add_argument("--cache", metavar="FILE", type=Path, help="keep the model's scores in this SQLite file")
+
+
+def _embeddings(parser: ArgumentParser) -> None:
+    parser.add_argument("--embeddings", metavar="NAME", help="a sentence-transformers model, as one more member")
+
+
+def _model(parser: ArgumentParser, default: str | None = None) -> None:
+    add = parser.add_argument_group("the model", f"A server's key is read from {KEY_VARIABLE}.").add_argument
+    add("--model", metavar="SPEC", required=not default, default=default, help="tgi:URL, openai:URL or local:NAME")
+    add("--model-name", metavar="NAME", help="which model of an openai: server")
+    add("--dtype", help="a local: model's precision: float32, bfloat16 or float16")
+    add("--device", help="a local: model's device, such as cpu, cuda or mps")
+
+
+def _reading(parser: ArgumentParser, *, labelled: bool) -> None:
+    add = parser.add_argument_group("reading DATA", "Needed only where the file leaves a doubt.").add_argument
+    add("--text-column", metavar="NAME", action="append", help="the text; repeat it for several named fields")
+    if labelled:
+        add("--label-column", metavar="NAME", help="the true labels")
+    add("--sheet", metavar="NAME", help="which sheet of a workbook")
+    add("--header-row", metavar="N", type=int, help="the row that names the columns; 0 if none does")
+    add("--encoding", metavar="NAME", help="such as utf-8 or windows-1252")
+    add("--delimiter", metavar="CHAR", type=_delimiter, help="what separates cells: a character, or tab")
+
+
+def _share(text: str) -> float:
+    try:
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+        if 0 <= share <= 1:
+            return share
+    except ValueError:
+        pass
+    raise ArgumentTypeError(f"{text!r} is not a share. Write one like 0.05 or 5%.")
+
+
+def _shares(text: str) -> dict[str, float]:
+    return {label: _share(share) for label, share in map(_pair, text.split(","))}
+
+
+def _pair(text: str) -> tuple[str, str]:
+    label, _, value = text.partition("=")
+    if not (label.strip() and value.strip()):
+        raise ArgumentTypeError(f"{text!r} needs a label, then =, then its value.")
+    return label.strip(), value.strip()
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise ArgumentTypeError(f"{text!r} is not a whole number of 1 or more.")
+    return int(text)
+
+
+def _delimiter(text: str) -> str:
+    if text in ("tab", r"\t"):
+        return "\t"
+    if len(text) != 1 or text in '"\r\n':
+        raise ArgumentTypeError(f"{text!r} can't separate cells. Give one character, or tab.")
+    return text

@@ -1,0 +1,85 @@
+"""The classifier that the options describe: a new one, or a saved one."""
+
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from langchain_bayespe.certification import split_rows
+from langchain_bayespe.classifier import BayesPEClassifier
+from langchain_bayespe.cli.console import note, some
+from langchain_bayespe.cli.models import open_embeddings, open_model
+from langchain_bayespe.cli.reading.labelled import Labelled, label_key
+from langchain_bayespe.cli.writer import as_writer
+from langchain_bayespe.errors import ConfigurationError, InputTooLongError
+from langchain_bayespe.prompts.inputs import fingerprint, to_text
+from langchain_bayespe.prompts.labels import LabelValue
+
+
+def load_classifier(args: Namespace) -> BayesPEClassifier:
+    """The classifier in FILE. Without `--cache` it keeps no scores, so that memory stays flat."""
+    return BayesPEClassifier.load(
+        args.file, model=open_model(args), embeddings=open_embeddings(args), cache=args.cache or False
+    )
+
+
+def new_classifier(args: Namespace, rows: Labelled, labels: list[LabelValue], cache: bool | Path) -> BayesPEClassifier:
+    """An unfitted classifier. No model is called."""
+    if args.strategy and not args.examples:
+        raise ConfigurationError("--strategy chooses examples. Pass --examples K too.")
+    counts = Counter(labels)
+    if lone := [f"{label} (row {row})" for label, row in zip(labels, rows.numbers, strict=True) if counts[label] == 1]:
+        note(f"These labels have only one row. Check their spelling: {some(lone)}.")
+    values = sorted(counts)
+    return BayesPEClassifier(
+        model=open_model(args),
+        labels=dict.fromkeys(values, "") | _by_label(dict(args.describe or ()), values, "--describe"),
+        class_prior=args.class_prior and _by_label(args.class_prior, values, "--class-prior"),
+        instructions=args.instruction,
+        embeddings=open_embeddings(args),
+        method=args.method or "calibrated",
+        max_prompts=args.max_prompts,
+        min_confidence=args.min_confidence,
+        cache=cache,
+    )
+
+
+def _by_label(given: dict[str, Any], labels: list[LabelValue], option: str) -> dict[LabelValue, Any]:
+    known = {label_key(str(label)): label for label in labels}
+    if unknown := [name for name in given if label_key(name) not in known]:
+        raise ConfigurationError(f"{option} names {some(unknown)}, but the labels are {some(list(map(str, labels)))}.")
+    return {known[label_key(name)]: value for name, value in given.items()}
+
+
+def with_better_prompts(
+    classifier: BayesPEClassifier, args: Namespace, rows: Labelled, labels: list[LabelValue], *, hold_out: bool
+) -> BayesPEClassifier:
+    """The classifier with paraphrases and examples. With `hold_out`, most rows are kept from being examples."""
+    if args.paraphrases:
+        classifier = classifier.with_paraphrases(as_writer(classifier.model, args), args.paraphrases)
+        note("\n  ".join(["The instructions are:", *classifier.instructions]))
+    if args.examples:
+        pool = list(range(len(labels)))
+        if hold_out:
+            pool, _ = split_rows([fingerprint(to_text(each)) for each in rows.inputs], frozenset(), seed=0)
+        classifier = classifier.with_demonstrations(
+            [rows.inputs[row] for row in pool], [labels[row] for row in pool], args.examples, args.strategy or "random"
+        )
+    return classifier
+
+
+@contextmanager
+def naming_long_rows(classifier: BayesPEClassifier, rows: Labelled) -> Iterator[None]:
+    """Say which row of the file is too long. The library knows only its place in a shuffled list."""
+    try:
+        yield
+    except InputTooLongError:
+        longest_first = sorted(zip(rows.inputs, rows.numbers, strict=True), key=lambda pair: -len(str(pair[0])))
+        for input_, number in longest_first:
+            try:
+                classifier.invoke(input_)
+            except InputTooLongError as error:
+                raise InputTooLongError(f"Row {number} of {rows.name}: {error}") from None
+        raise

@@ -1,0 +1,41 @@
+"""What a command tells its user: results, notes and an exit status."""
+
+import re
+import sys
+from enum import IntEnum
+from typing import TextIO
+
+# Messages quote files and servers, whose control codes a terminal would act on.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+class Exit(IntEnum):
+    """A command's exit status."""
+
+    OK = 0
+    NOT_MET = 1
+    USER_ERROR = 2
+    OUTAGE = 3
+    INTERRUPTED = 130
+    CLOSED_PIPE = 141
+
+
+def show(text: object = "") -> None:
+    """Print a result."""
+    _print(str(text), sys.stdout)
+
+
+def note(text: str) -> None:
+    """Tell the user something that is no part of the result."""
+    _print(text, sys.stderr)
+
+
+def _print(text: str, stream: TextIO) -> None:
+    encoding = stream.encoding or "utf-8"
+    print(_CONTROL.sub("?", text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+
+
+def some(items: list[str] | list[int], limit: int = 12) -> str:
+    """The first few items, for a message."""
+    listed = ", ".join(f"{item!r:.60}" for item in items[:limit])
+    return listed if len(items) <= limit else f"{listed} and {len(items) - limit:,} more"

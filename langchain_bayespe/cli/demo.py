@@ -1,0 +1,65 @@
+"""`bayespe demo`: the whole job on the sample tickets."""
+
+import csv
+from argparse import Namespace
+from importlib.resources import files
+
+from langchain_bayespe.classifier import BayesPEClassifier
+from langchain_bayespe.cli.console import Exit, note, show
+from langchain_bayespe.cli.models import open_embeddings, open_model
+from langchain_bayespe.errors import CertificationError
+from langchain_bayespe.prompts.labels import label_indices, parse_labels
+from langchain_bayespe.stats import fit_combiner, metrics
+
+_INSTRUCTION = "Which team should handle this support ticket?"
+_TEAMS = ["billing", "technical", "sales"]
+_FITTING = slice(50)
+_HELD_OUT = slice(50, None)
+# The baselines ask every prompt about every ticket, which is slow on a CPU.
+_COMPARED = slice(50, 200)
+_MAX_ERROR = 0.1
+
+
+def run(args: Namespace) -> Exit:
+    """Fit, compare, certify, and show an answer and an abstention."""
+    with files("langchain_bayespe").joinpath("samples/tickets.csv").open(encoding="utf-8", newline="") as file:
+        tickets = list(csv.DictReader(file))
+    texts, labels = [each["text"] for each in tickets], [each["label"] for each in tickets]
+    triage = BayesPEClassifier(
+        model=open_model(args), embeddings=open_embeddings(args), labels=_TEAMS, instructions=[_INSTRUCTION]
+    )
+    show(f"{_INSTRUCTION} ({', '.join(_TEAMS)})")
+    show(f"The {len(texts)} sample tickets are model-written and model-labelled.")
+    note(f"Fitting {args.model} on {len(texts[_FITTING])} of them...")
+    triage.fit(texts[_FITTING], labels[_FITTING])
+    _compare(triage, texts, labels)
+    try:
+        certificate = triage.certify(texts[_HELD_OUT], labels[_HELD_OUT], max_error=_MAX_ERROR)
+        show(f"\nCertified on every held-out ticket:\n  {certificate}")
+    except CertificationError:
+        triage.min_confidence = 1 - _MAX_ERROR
+        show(f"\nThis model earns no certificate of {_MAX_ERROR:.0%} error, so the threshold below is set by hand.")
+    _show_examples(triage, texts[_COMPARED])
+    return Exit.OK
+
+
+def _compare(triage: BayesPEClassifier, texts: list[str], labels: list[str]) -> None:
+    y = label_indices(parse_labels(_TEAMS), labels)
+    fitting, compared = triage.label_scores(texts[_FITTING]), triage.label_scores(texts[_COMPARED])
+    methods = {
+        "One raw prompt": fit_combiner(fitting[:, :1], y[_FITTING], "uniform").predict_proba(compared[:, :1]),
+        "The paper's method": fit_combiner(fitting, y[_FITTING], "paper").predict_proba(compared),
+        "Calibrated (default)": triage.predict_proba(texts[_COMPARED]),
+    }
+    show(f"\n{f'On {len(compared)} held-out tickets':<25}  Accuracy  Calibration error (ECE)  Log loss (NLL)")
+    for name, probabilities in methods.items():
+        accuracy, ece, nll = (each(probabilities, y[_COMPARED]) for each in (metrics.accuracy, metrics.ece, metrics.nll))
+        show(f"  {name:<23}  {accuracy:>8.1%}  {ece:>23.3f}  {nll:>14.3f}")
+
+
+def _show_examples(triage: BayesPEClassifier, texts: list[str]) -> None:
+    results = list(zip(texts, triage.batch(list(texts)), strict=True))
+    for text, result in (pick(results, key=lambda pair: pair[1]["confidence"]) for pick in (max, min)):
+        shortlist = " or ".join(map(str, result["candidates"]))
+        answer = result["label"] or f"abstains; a reviewer would choose from {shortlist}"
+        show(f'\n"{text}"\n  -> {answer} (confidence {result["confidence"]:.2f})')

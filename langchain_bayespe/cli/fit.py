@@ -1,0 +1,67 @@
+"""`bayespe fit`."""
+
+import shutil
+from argparse import Namespace
+from collections import Counter
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from langchain_bayespe.certification import Ledger
+from langchain_bayespe.classifier import BayesPEClassifier
+from langchain_bayespe.cli.building import naming_long_rows, new_classifier, with_better_prompts
+from langchain_bayespe.cli.console import Exit, show
+from langchain_bayespe.cli.paths import check_outputs
+from langchain_bayespe.cli.reading.labelled import read_labelled
+from langchain_bayespe.errors import CertificationError, LoadError, ModelUnavailableError
+from langchain_bayespe.prompts.labels import LabelValue
+from langchain_bayespe.saving import write_atomically
+from langchain_bayespe.state import State
+
+
+def run(args: Namespace) -> Exit:
+    """Fit and save. Until that succeeds, the scores paid for stay in a folder beside the output."""
+    check_outputs(args)
+    rows = read_labelled(args)
+    labels = rows.found_labels()
+    unfinished: Path = args.out.with_name(f"{args.out.name}.unfinished")
+    cache: Path = args.cache or unfinished / "scores.sqlite"
+    # The guarantee allows for earlier tries on the same rows only if it knows of them.
+    tries = unfinished / "tries.json"
+    classifier = new_classifier(args, rows, labels, cache)
+    classifier.state = State(ledger=_read_ledger(tries))
+    try:
+        with naming_long_rows(classifier, rows):
+            classifier = with_better_prompts(classifier, args, rows, labels, hold_out=args.max_error is not None)
+            classifier.fit(rows.inputs, labels, max_error=args.max_error)
+    except (CertificationError, ModelUnavailableError, KeyboardInterrupt) as error:
+        if spent := classifier.state.ledger.tries:
+            write_atomically(tries, Ledger(tries=spent).model_dump_json())
+        if cache.exists():
+            error.add_note(f"Nothing was saved to {args.out}. The next run reuses the model's scores from {cache}.")
+        raise
+    classifier.save(args.out)
+    shutil.rmtree(unfinished, ignore_errors=True)
+    _summarise(classifier, labels, args.out)
+    return Exit.OK
+
+
+def _read_ledger(path: Path) -> Ledger:
+    try:
+        return Ledger.model_validate_json(path.read_bytes()) if path.exists() else Ledger()
+    except ValidationError:
+        raise LoadError(f"{path} is damaged. Delete it.") from None
+
+
+def _summarise(classifier: BayesPEClassifier, labels: list[LabelValue], path: Path) -> None:
+    counts = ", ".join(f"{label} ({count})" for label, count in sorted(Counter(labels).items()))
+    weights = classifier.weights
+    show(f"Read {len(labels):,} labelled rows: {counts}")
+    show(f"Uses {sum(map(bool, weights))} of {len(weights)} prompts")
+    if classifier.certificate:
+        show(classifier.certificate)
+    elif classifier.min_confidence is None:
+        show("Has no threshold; to abstain when unsure, fit with --max-error")
+    else:
+        show(f"Abstains below a confidence of {classifier.min_confidence:g}, with no certificate")
+    show(f"Saved to {path}")

@@ -1,0 +1,69 @@
+"""`bayespe predict`."""
+
+import sys
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Generator
+from contextlib import closing
+from typing import BinaryIO
+
+from tqdm import tqdm
+
+from langchain_bayespe.cli.building import load_classifier
+from langchain_bayespe.cli.console import Exit, note
+from langchain_bayespe.cli.output import Layout
+from langchain_bayespe.cli.paths import check_outputs
+from langchain_bayespe.cli.reading.columns import text_columns
+from langchain_bayespe.cli.reading.source import open_table
+from langchain_bayespe.cli.resuming import resume
+from langchain_bayespe.cli.streaming import Result, classify_rows
+from langchain_bayespe.errors import ConfigurationError, ModelError
+from langchain_bayespe.values import digest
+
+_OTHER_FORMATS = (".xlsx", ".xls", ".json", ".jsonl", ".tsv")
+
+
+def run(args: Namespace) -> Exit:
+    """Write each row of DATA with its prediction."""
+    if str(args.out) == "-":
+        args.out = None
+    if args.out and args.out.suffix.lower() in _OTHER_FORMATS:
+        raise ConfigurationError(f"The output is CSV, so {args.out} would be misnamed. End it in .csv.")
+    check_outputs(args)
+    classifier = load_classifier(args)
+    snapshot = classifier.snapshot()
+    fields = snapshot.ensemble.fields
+    with open_table(args, fields or ()) as table:
+        texts = text_columns(table, args.text_column, fields)
+        cutoff = snapshot.certificate and snapshot.certificate.candidate_cutoff
+        stamp = digest(snapshot.policy, snapshot.thresholds, cutoff, texts.by_field)[:8]
+        layout = Layout(table.columns, stamp, snapshot.label_values if args.probabilities else ())
+        if args.out is None:
+            sys.stdout.buffer.write(layout.header)
+            _write(sys.stdout.buffer, layout, classify_rows(classifier, table, texts))
+            return Exit.OK
+        with args.out.open("a+b") as file:
+            done, rows = resume(file, layout, iter(table))
+            if done:
+                note(f"Resuming after the {done:,} rows in {args.out}.")
+            try:
+                _write(file, layout, classify_rows(classifier, rows, texts))
+            except (ModelError, KeyboardInterrupt) as error:
+                error.add_note(f"Run the same command again to resume {args.out}.")
+                raise
+    return Exit.OK
+
+
+def _write(file: BinaryIO, layout: Layout, results: Generator[Result, None, None]) -> None:
+    counts: Counter[str] = Counter()
+    # Rows that scroll past on the terminal are progress enough.
+    bar = tqdm(desc="Classifying", unit=" rows", disable=file.isatty() or None, delay=1, leave=False)
+    with bar, closing(results):
+        for row, answer in results:
+            file.write(layout.line(row, answer))
+            file.flush()
+            counts["failed" if isinstance(answer, Exception) else answer["abstain_reason"] or "answered"] += 1
+            bar.update()
+    abstained = counts["low_confidence"] + counts["unreadable"]
+    failed = f", {counts['failed']:,} failed (see the error column)" if counts["failed"] else ""
+    note(f"{counts.total():,} rows: {counts['answered']:,} answered, {abstained:,} abstained{failed}.")

@@ -1,0 +1,1 @@
+"""Tables as people save them: bytes, then rows, then a header, then the columns that matter."""

@@ -1,0 +1,109 @@
+"""Which columns hold the text and the labels."""
+
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from langchain_bayespe.cli.console import note, some
+from langchain_bayespe.cli.reading.names import FIELD_NAMES, LABEL_NAMES, TEXT_NAMES, name_key
+from langchain_bayespe.cli.reading.rows import Row
+from langchain_bayespe.cli.reading.table import Table
+from langchain_bayespe.errors import InputError
+
+_MAX_NAME_WORDS = 3
+
+
+@dataclass(frozen=True)
+class TextColumns:
+    """The position of each field of an input. A single one is plain text."""
+
+    by_field: dict[str, int]
+
+    def read(self, row: Row) -> str | dict[str, str]:
+        """The row as a classifier's input."""
+        # macOS stores accents apart from their letters, which a tokenizer reads as other words.
+        texts = {field: unicodedata.normalize("NFC", row.cells[column]) for field, column in self.by_field.items()}
+        return texts if len(texts) > 1 else "".join(texts.values())
+
+    def are_empty(self, row: Row) -> bool:
+        return not any(row.cells[column].strip() for column in self.by_field.values())
+
+
+def text_columns(table: Table, given: Sequence[str] | None, fields: Sequence[str] | None = None) -> TextColumns:
+    """The columns to classify. `fields` are a saved classifier's: empty if it takes plain text."""
+    if given and fields is not None and len(given) != max(len(fields), 1):
+        takes = f"the fields {some(list(fields))}" if fields else "one text"
+        raise InputError(f"The classifier takes {takes}, but --text-column names {len(given)}.")
+    if given and fields and set(map(name_key, given)) == set(map(name_key, fields)):
+        given = fields
+    names = given or fields or (_usual_fields(table) if fields is None else ())
+    columns = [_named(table, name, "--text-column") for name in names] or [
+        _find(table, TEXT_NAMES, _is_prose, "--text-column")
+    ]
+    keys = fields or [table.columns[column].strip().lower() for column in columns]
+    return TextColumns(dict(zip(keys, columns, strict=True)))
+
+
+def label_column(table: Table, given: str | None, texts: TextColumns) -> int:
+    """The column of true labels."""
+    column = _named(table, given, "--label-column") if given else _find(table, LABEL_NAMES, _repeats, "--label-column")
+    if column in texts.by_field.values():
+        raise InputError(f"{table.columns[column]!r} can't be both the text and the label. {_choices(table)}")
+    return column
+
+
+def _usual_fields(table: Table) -> Sequence[str]:
+    present = set(map(name_key, table.columns))
+    return () if "text" in present else next((names for names in FIELD_NAMES if present.issuperset(names)), ())
+
+
+def _named(table: Table, name: str, option: str) -> int:
+    columns = [column for column, each in enumerate(table.columns) if each == name] or _called(table, [name_key(name)])
+    if len(columns) != 1:
+        how_many = "more than one column" if columns else "no column"
+        raise InputError(f"{table.name} has {how_many} called {name!r} (see {option}). {_choices(table)}")
+    return columns[0]
+
+
+def _called(table: Table, keys: Sequence[str]) -> list[int]:
+    return [column for column, name in enumerate(table.columns) if name_key(name) in keys]
+
+
+def _find(table: Table, tiers: Sequence[Sequence[str]], suits: Callable[[list[str]], bool], option: str) -> int:
+    """The one column with the plainest name, or else the one whose name and values suit."""
+    if len(plainest := _called(table, tiers[0])) == 1:
+        return plainest[0]
+    suitable = [column for column in range(len(table.columns)) if suits(table.sample(column))]
+    named = next(filter(None, (_called(table, tier) for tier in tiers)), [])
+    # A "ticket" column may well hold numbers.
+    columns = [column for column in named if column in suitable] or suitable or named
+    if len(columns) != 1:
+        raise InputError(f"Can't tell which column of {table.name} to use. Pass {option}. {_choices(table)}")
+    [column] = columns
+    name = table.columns[column].strip()
+    if column not in named and _could_be_data(name, table.sample(column)):
+        raise InputError(
+            f"{table.name} starts with {name!r:.80}, which may be data and not a column's name. "
+            f"Pass {option} if it is a name, or --header-row 0 if there is no header."
+        )
+    if len(table.columns) > 1:
+        note(f"Taking {name!r} as {option}.")
+    return column
+
+
+def _could_be_data(name: str, values: list[str]) -> bool:
+    return len(name.split()) > _MAX_NAME_WORDS or name.endswith((".", "?", "!")) or name in values
+
+
+def _is_prose(values: list[str]) -> bool:
+    # Some scripts put no spaces between words.
+    wordy = [value for value in values if (" " in value or not value.isascii()) and any(map(str.isalpha, value))]
+    return len(set(wordy)) > len(values) / 2
+
+
+def _repeats(values: list[str]) -> bool:
+    return 2 <= len(set(map(name_key, values))) <= len(values) / 2
+
+
+def _choices(table: Table) -> str:
+    return f"The columns are {some(table.columns, 30)}."

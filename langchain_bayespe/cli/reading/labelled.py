@@ -1,0 +1,98 @@
+"""A table's inputs and labels, for fitting and evaluating."""
+
+import re
+import unicodedata
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from langchain_bayespe.cli.console import note, some
+from langchain_bayespe.cli.reading.columns import label_column, text_columns
+from langchain_bayespe.cli.reading.source import open_table
+from langchain_bayespe.errors import InputError
+from langchain_bayespe.prompts.labels import MAX_LABELS, Label, LabelValue, spelling_key
+
+MAX_ROWS = 100_000
+
+_WHOLE_NUMBER = re.compile(r"(0|-?[1-9][0-9]{0,17})([.,]0+)?")
+_SPREADSHEET_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!")
+_FEW_LABELS = 20
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """The rows that have both a text and a label."""
+
+    name: str
+    numbers: list[int]
+    inputs: list[str | dict[str, str]]
+
+    answers: list[str]
+    """Each row's label, as typed."""
+
+    def found_labels(self) -> list[LabelValue]:
+        """Each row's label in its commonest spelling: all booleans, all integers, or else text."""
+        spellings: dict[str, str] = {}
+        counts = Counter(self.answers)
+        for answer in sorted(counts, key=lambda each: (-counts[each], not each.islower(), each)):
+            spellings.setdefault(label_key(answer), answer)
+        if len(spellings) > min(MAX_LABELS, max(_FEW_LABELS, len(self.answers) / 2)) or len(spellings) < 2:
+            raise InputError(
+                f"{self.name} has {len(spellings):,} different labels in {len(self.answers):,} rows: "
+                f"{some(list(spellings.values()), 5)}. It takes 2 to {MAX_LABELS:,} that repeat; check --label-column."
+            )
+        keys = [label_key(answer) for answer in self.answers]
+        if spellings.keys() == {"true", "false"}:
+            return [key == "true" for key in keys]
+        if all(re.fullmatch(_WHOLE_NUMBER, key) for key in spellings):
+            return [int(key) for key in keys]
+        return [spellings[key] for key in keys]
+
+    def known_labels(self, labels: Sequence[Label]) -> list[LabelValue]:
+        """Each row's label as one of a saved classifier's."""
+        known = {label_key(spelling): label.value for label in labels for spelling in (label.words, str(label.value))}
+        for number, answer in zip(self.numbers, self.answers, strict=True):
+            if label_key(answer) not in known:
+                raise InputError(
+                    f"Row {number} of {self.name} has the label {answer!r:.60}, which is not one of the "
+                    f"classifier's: {some([str(label.value) for label in labels])}."
+                )
+        return [known[label_key(answer)] for answer in self.answers]
+
+
+def label_key(typed: str) -> str:
+    """What all ways to type a label have in common."""
+    key = spelling_key(unicodedata.normalize("NFKC", typed))
+    key = key.removesuffix(".") or key
+    return number[1] if (number := _WHOLE_NUMBER.fullmatch(key)) else key
+
+
+def read_labelled(args: Namespace, fields: Sequence[str] | None = None) -> Labelled:
+    """Read all of DATA. `fields` are those of a saved classifier."""
+    with open_table(args, fields or ()) as table:
+        texts = text_columns(table, args.text_column, fields)
+        labels = label_column(table, args.label_column, texts)
+        rows, skipped = Labelled(table.name, [], [], []), []
+        header = [label_key(name) for name in table.columns]
+        for count, row in enumerate(table, 1):
+            if row.problem:
+                raise InputError(f"Row {row.number} of {table.name} can't be read. {row.problem}")
+            if count > MAX_ROWS:
+                raise InputError(f"{table.name} has over {MAX_ROWS:,} rows. Take a sample: a few hundred are enough.")
+            answer = " ".join(unicodedata.normalize("NFC", row.cells[labels]).split())
+            # Files that were joined end to end repeat their header.
+            is_header = label_key(answer) == header[labels] and list(map(label_key, row.cells)) == header
+            if texts.are_empty(row) or not answer or answer in _SPREADSHEET_ERRORS or is_header:
+                skipped.append(row.number)
+            else:
+                rows.numbers.append(row.number)
+                rows.inputs.append(texts.read(row))
+                rows.answers.append(answer)
+    if not rows.inputs:
+        raise InputError(f"{table.name} has no row with both a text and a label.")
+    if len(texts.by_field) > 1 and not (args.text_column or fields):
+        note(f"Taking {some(list(texts.by_field))} as named fields. For other columns, pass --text-column.")
+    if skipped:
+        note(f"Skipping the rows that lack a text or a label: {some(skipped)}.")
+    return rows

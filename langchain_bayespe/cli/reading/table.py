@@ -1,0 +1,99 @@
+"""Rows under a header."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from statistics import median_low
+
+from langchain_bayespe.cli.console import note
+from langchain_bayespe.cli.reading.names import USUAL_NAMES, name_key
+from langchain_bayespe.cli.reading.rows import HEAD_ROWS, MAX_COLUMNS, Row
+from langchain_bayespe.errors import InputError
+
+_MAX_ROWS_ABOVE_HEADER = 20
+
+
+@dataclass
+class Table:
+    """A file's rows, each as wide as its header. Only the first are held in memory."""
+
+    name: str
+    columns: list[str]
+    head: list[Row]
+    rest: Iterator[Row]
+
+    def __iter__(self) -> Iterator[Row]:
+        return chain(self.head, self.rest)
+
+    def sample(self, column: int) -> list[str]:
+        """The column's first values that aren't empty."""
+        return [value for row in self.head if (value := row.cells[column].strip())]
+
+
+def with_columns(name: str, columns: list[str], rows: Iterator[Row], delimiter: str | None = None) -> Table:
+    """The table of rows whose header is known."""
+    if len(columns) > MAX_COLUMNS:
+        raise InputError(f"{name} has {len(columns):,} columns; the limit is {MAX_COLUMNS:,}.")
+    fitted = (_to_width(row, len(columns), delimiter) for row in rows)
+    return Table(name, columns, list(islice(fitted, HEAD_ROWS)), fitted)
+
+
+def under_header(
+    name: str, rows: Iterator[Row], *, header_row: int | None, wanted: Sequence[str], delimiter: str | None = None
+) -> Table:
+    """The table that starts at its header. Empty rows are dropped, and so is a title."""
+    rows = (row for row in rows if (row.filled or row.problem) and row.number >= (header_row or 0))
+    head = list(islice(rows, HEAD_ROWS))
+    if not head:
+        return with_columns(name, [], rows)
+    if header_row == 0:
+        columns = [str(column + 1) for column in range(max(len(row.cells) for row in head))]
+        return with_columns(name, columns, chain(head, rows), delimiter)
+    position = 0 if header_row else _find_header(head, wanted)
+    header, body = head[position], head[position + 1 :]
+    if header.problem:
+        raise InputError(f"Row {header.number} of {name}, the header, can't be read. {header.problem}")
+    if position:
+        note(f"Taking row {header.number} of {name} as the header. If it isn't, pass --header-row.")
+    # A cell past the header is an unnamed column in a workbook, but an unquoted delimiter in a text file.
+    width = max(_extent(row) for row in ([header] if delimiter else [header, *body]))
+    return with_columns(name, _padded(header.cells, width), chain(body, rows), delimiter)
+
+
+def _find_header(head: list[Row], wanted: Sequence[str]) -> int:
+    """The widest row that names a known column and could follow a title; or else the first of full width."""
+    known = USUAL_NAMES.union(map(name_key, wanted))
+    named = [
+        position
+        for position, row in enumerate(head[:_MAX_ROWS_ABOVE_HEADER])
+        if known.intersection(map(name_key, row.cells)) and _starts_afresh(row, head[:position])
+    ]
+    if named:
+        return max(named, key=lambda position: head[position].filled)
+    usual_width = median_low(map(_extent, head))
+    return next(position for position, row in enumerate(head) if _extent(row) >= usual_width)
+
+
+def _starts_afresh(row: Row, above: list[Row]) -> bool:
+    if not above or row.number > above[-1].number + 1:
+        return True
+    return row.filled > above[-1].filled and all(row.filled > each.filled for each in above)
+
+
+def _extent(row: Row) -> int:
+    return max((column + 1 for column, cell in enumerate(row.cells) if cell.strip()), default=0)
+
+
+def _padded(cells: list[str], width: int) -> list[str]:
+    return cells[:width] + [""] * (width - len(cells))
+
+
+def _to_width(row: Row, width: int, delimiter: str | None) -> Row:
+    if len(row.cells) == width:
+        return row
+    if _extent(row) <= width:
+        return row._replace(cells=_padded(row.cells, width))
+    if width == 1 and delimiter:  # With one column, nothing needs separating.
+        return row._replace(cells=[delimiter.join(row.cells)])
+    advice = f"Quote any cell that holds {delimiter!r}" if delimiter else "Name every column"
+    return Row(row.number, row.cells[:width], f"It has {_extent(row)} cells, and the header {width}. {advice}.")

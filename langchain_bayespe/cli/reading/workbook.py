@@ -1,0 +1,59 @@
+"""Excel workbooks."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any, BinaryIO
+from zipfile import ZipFile
+
+import openpyxl
+from openpyxl.utils.escape import unescape
+
+from langchain_bayespe.cli.reading.rows import Row
+from langchain_bayespe.errors import InputError
+
+MAX_MEGABYTES = 50
+MAX_UNPACKED_MEGABYTES = 500
+
+
+def read_sheets(name: str, sample: bytes, rest: BinaryIO) -> dict[str, Iterator[Row]]:
+    """The rows of each visible sheet, by its name. A formula gives its last saved value."""
+    content = sample + rest.read(MAX_MEGABYTES * 10**6)
+    with _as_workbook(name):
+        if len(content) > MAX_MEGABYTES * 10**6 or _unpacked_size(content) > MAX_UNPACKED_MEGABYTES * 10**6:
+            raise InputError(f"{name} is over {MAX_MEGABYTES} MB, or {MAX_UNPACKED_MEGABYTES} unpacked. Save it as CSV.")
+        # Its warnings are about styles and extensions, none of which is used.
+        warnings.filterwarnings("ignore", module="openpyxl")
+        book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+    return {sheet.title: _rows(name, sheet) for sheet in book.worksheets if sheet.sheet_state == "visible"}
+
+
+def _unpacked_size(content: bytes) -> int:
+    return sum(part.file_size for part in ZipFile(io.BytesIO(content)).infolist())
+
+
+def _rows(name: str, sheet: Any) -> Iterator[Row]:
+    with _as_workbook(name):
+        sheet.reset_dimensions()  # Some programs declare a wrong size.
+        for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
+            yield Row(number, [_cell(value) for value in values])
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, datetime):
+        return str(value).removesuffix(" 00:00:00")
+    return "" if value is None else unescape(str(value))
+
+
+@contextmanager
+def _as_workbook(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"{name} can't be read as a workbook ({error}). Save it as .xlsx without a password, or as CSV."
+        ) from None

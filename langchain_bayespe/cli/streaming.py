@@ -1,0 +1,69 @@
+"""Any number of rows through a classifier, in order and in constant memory."""
+
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import Future
+from typing import Any
+
+from anyio.from_thread import start_blocking_portal
+
+from langchain_bayespe.backends.base import RemoteBackend
+from langchain_bayespe.classifier import BayesPEClassifier
+from langchain_bayespe.cli.reading.columns import TextColumns
+from langchain_bayespe.cli.reading.rows import Row
+from langchain_bayespe.errors import InputError, RequestRefusedError
+from langchain_bayespe.prediction import Prediction
+from langchain_bayespe.scoring.bulk import show_progress
+
+Result = tuple[Row, Prediction | Exception]
+
+_CHUNK_ROWS = 64
+
+
+def classify_rows(classifier: BayesPEClassifier, rows: Iterable[Row], texts: TextColumns) -> Generator[Result, None, None]:
+    """Each row with its prediction, or with its own fault. Any other failure is raised after the rows before it."""
+    model = classifier.model
+    # Later chunks are under way while the first one drains, so the model never waits.
+    ahead = 2 + (2 * model.capacity // _CHUNK_ROWS if isinstance(model, RemoteBackend) else 0)
+    pending: deque[Future[list[Result]]] = deque()
+    with start_blocking_portal() as portal:
+        for chunk in _chunks(rows):
+            pending.append(portal.start_task_soon(_classify, classifier, chunk, texts))
+            while pending and (len(pending) > ahead or pending[0].done()):
+                yield from _until_failure(pending.popleft().result())
+        while pending:
+            yield from _until_failure(pending.popleft().result())
+
+
+def _chunks(rows: Iterable[Row]) -> Iterator[list[Row] | InputError]:
+    """A failure to read comes last, so that the rows before it are still answered."""
+    chunk: list[Row] = []
+    try:
+        for row in rows:
+            chunk.append(row)
+            if len(chunk) == _CHUNK_ROWS:
+                yield chunk
+                chunk = []
+        yield chunk
+    except InputError as error:
+        yield chunk
+        yield error
+
+
+async def _classify(classifier: BayesPEClassifier, chunk: list[Row] | InputError, texts: TextColumns) -> list[Result]:
+    if isinstance(chunk, InputError):
+        raise chunk
+    show_progress.set(False)
+    inputs: list[Any] = [texts.read(row) for row in chunk if not row.problem]
+    answers = iter(await classifier.abatch(inputs, return_exceptions=True))
+    return [(row, InputError(row.problem) if row.problem else next(answers)) for row in chunk]
+
+
+def _until_failure(results: list[Result]) -> Iterator[Result]:
+    any_answered = not all(isinstance(answer, Exception) for _, answer in results)
+    for row, answer in results:
+        refused_alone = isinstance(answer, RequestRefusedError) and answer.status in (400, 422) and any_answered
+        if isinstance(answer, Exception) and not (isinstance(answer, InputError) or refused_alone):
+            answer.add_note(f"Stopped at row {row.number}.")
+            raise answer
+        yield row, answer

@@ -1,0 +1,94 @@
+"""Made-up tasks and models that many tests share."""
+
+import json
+import math
+import random
+import re
+import zlib
+
+import numpy as np
+from langchain_core.embeddings import Embeddings
+
+from langchain_bayespe import TGI, BayesPEClassifier, FakeModel
+from tests.servers.models import ScriptedModel
+from tests.servers.tgi import TGIStandIn
+
+TEAMS = ["billing", "technical", "sales"]
+QUESTION = "Which team should handle this ticket?"
+
+
+def rows(count, seed=0, mix=(1, 1, 1)):
+    """Texts that spell out the probabilities from which their labels are drawn."""
+    rng = np.random.default_rng(seed)
+    texts, labels = [], []
+    for _ in range(count):
+        label = rng.choice(3, p=np.divide(mix, sum(mix)))
+        evidence = 2.2 * (rng.normal(size=3) + 2.2 * np.eye(3)[label])
+        probabilities = np.exp(evidence) / np.exp(evidence).sum()
+        texts.append(f"ticket {seed} odds {json.dumps(probabilities.round(7).tolist())}")
+        labels.append(TEAMS[label])
+    return texts, labels
+
+
+def stated_odds(text):
+    """What a model would answer for one of `rows`, with a liking for billing that a fit should remove."""
+    if not (found := re.search(r"odds (\[.*?\])", text)):
+        return None
+    odds = np.array(json.loads(found[1])) * [4, 1, 1]
+    return dict(zip(TEAMS, odds / odds.sum(), strict=True))
+
+
+def classifier(model=None, **settings):
+    settings = {"labels": TEAMS, "instructions": QUESTION, **settings}
+    return BayesPEClassifier(model=FakeModel(stated_odds) if model is None else model, **settings)
+
+
+def logs(**probabilities):
+    """Top tokens, each a word after a space."""
+    return [(f" {word}", math.log(probability)) for word, probability in probabilities.items()]
+
+
+def varied_reply(prompt):
+    """Top tokens that differ for every prompt, and are the same each time."""
+    rng = random.Random(zlib.crc32(prompt.encode()))
+    weights = [rng.random() + 0.01 for _ in TEAMS]
+    return logs(**{team: 0.9 * weight / sum(weights) for team, weight in zip(TEAMS, weights, strict=True)})
+
+
+def tgi_server(reply=varied_reply, **options):
+    return TGIStandIn(ScriptedModel(reply), **options)
+
+
+def generations(server):
+    """The requests for a token that a classifier made, leaving out the probe for the cap."""
+    return [each for each in server.requests if each.path == "/generate" and each.body["inputs"] != "Hello"]
+
+
+def read_once(labels, tree, **options):
+    """One prompt's probabilities and prediction, from a server that answers `tree[reply so far]`."""
+
+    def reply(prompt):
+        so_far = prompt.rpartition("Answer:")[2]
+        top = tree.get(so_far, {"<|im_end|>": 0.9, ".": 0.1})
+        return [(token, math.log(probability)) for token, probability in top.items()]
+
+    with tgi_server(reply, **{"max_top_n_tokens": 20, **options}) as server:
+        single = classifier(TGI(server.url), labels=labels, method="uniform", max_prompts=1)
+        prediction = single.invoke("some text")
+        return dict(zip(labels, np.exp(single.label_scores(["some text"])[0, 0]), strict=True)), prediction
+
+
+class WordEmbeddings(Embeddings):
+    """A bag of hashed words."""
+
+    def __init__(self, salt=""):
+        self.salt = salt
+
+    def embed_query(self, text):
+        vector = np.zeros(64)
+        for word in re.findall(r"[a-z]+", text.lower()):
+            vector[zlib.crc32((self.salt + word).encode()) % 64] += 1
+        return (vector / max(np.linalg.norm(vector), 1)).tolist()
+
+    def embed_documents(self, texts):
+        return [self.embed_query(text) for text in texts]

@@ -1,0 +1,191 @@
+import asyncio
+import multiprocessing
+import random
+import signal
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from langchain_core.rate_limiters import BaseRateLimiter
+
+from langchain_bayespe import TGI, ConfigurationError, ModelError, ModelUnavailableError
+from tests.support import classifier, generations, rows, tgi_server
+
+TEXTS = [f"ticket {number}" for number in range(40)]
+
+
+@pytest.fixture(scope="module")
+def clean():
+    with tgi_server() as server:
+        return classifier(TGI(server.url)).batch(TEXTS)
+
+
+def test_scattered_failures_are_outlasted(clean):
+    rng = random.Random(0)
+    with tgi_server(faults=lambda _: rng.choice([429, 503, "reset", "stall", *[None] * 16])) as server:
+        assert classifier(TGI(server.url, timeout=1)).batch(TEXTS) == clean
+
+
+@pytest.mark.parametrize("fault", [429, 503, "reset", "stall"])
+def test_an_outage_ends_a_large_batch_after_few_requests(fault):
+    with tgi_server() as server:
+        triage = classifier(TGI(server.url, timeout=0.5))
+        triage.invoke("before")
+        server.faults = lambda _: fault
+        results = triage.batch([f"text {number}" for number in range(2000)], return_exceptions=True)
+        assert {type(result) for result in results} == {ModelUnavailableError}
+        assert len(generations(server)) < 2000
+        server.faults = None
+        assert triage.invoke("after")["calls"] == 5
+
+
+def test_a_server_that_is_not_there_is_an_outage():
+    with tgi_server() as server:
+        pass
+    with pytest.raises(ModelUnavailableError, match="could not be reached"):
+        classifier(TGI(server.url)).invoke("hello")
+
+
+def test_a_refusal_is_not_retried():
+    with tgi_server(faults=lambda body: 400 if "ticket" in body["inputs"] else None) as server:
+        with pytest.raises(ModelError, match="400"):
+            classifier(TGI(server.url), max_prompts=1).invoke("hello")
+        assert len(generations(server)) == 1
+
+
+def test_a_failing_prompt_fails_its_input_and_no_other(clean):
+    def one_prompt_of_one_input(body):
+        return 500 if '"ticket 3"' in body["inputs"] and "careful" in body["inputs"] else None
+
+    with tgi_server(faults=one_prompt_of_one_input) as server:
+        results = classifier(TGI(server.url, deadline=1)).batch(TEXTS, return_exceptions=True)
+    assert isinstance(results.pop(3), ModelUnavailableError)
+    assert results == clean[:3] + clean[4:]
+
+
+@pytest.mark.parametrize(
+    ("backend", "server_options", "config"),
+    [({"max_concurrency": 3}, {}, {}), ({}, {"max_concurrent_requests": 3}, {}), ({}, {}, {"max_concurrency": 3})],
+)
+def test_one_limit_holds_across_threads(backend, server_options, config):
+    with tgi_server(latency=0.01, **server_options) as server, ThreadPoolExecutor(4) as threads:
+        triage = classifier(TGI(server.url, **backend))
+        list(threads.map(lambda start: triage.batch(TEXTS[start : start + 3], config), range(0, 12, 3)))
+    assert server.peak_in_flight == 3
+
+
+def test_a_rate_limiter_is_asked_for_every_request():
+    class Counting(BaseRateLimiter):
+        asked = 0
+
+        def acquire(self, *, blocking=True):
+            raise AssertionError("The loop must not be blocked.")
+
+        async def aacquire(self, *, blocking=True):
+            self.asked += 1
+            return True
+
+    limiter = Counting()
+    with tgi_server() as server:
+        triage = classifier(TGI(server.url, rate_limiter=limiter))
+        triage.invoke("first")
+        before = limiter.asked
+        triage.batch(TEXTS[:4])
+    assert limiter.asked - before == 20
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 10
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def test_cancelling_stops_the_requests():
+    async def cancelled(triage, server):
+        task = asyncio.create_task(triage.abatch(TEXTS, return_exceptions=True))
+        await asyncio.to_thread(wait_until, lambda: generations(server))
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+
+    with tgi_server(latency=0.1) as server:
+        asyncio.run(cancelled(classifier(TGI(server.url, max_concurrency=2)), server))
+        time.sleep(0.2)
+        sent = len(generations(server))
+        time.sleep(0.3)
+        assert len(generations(server)) == sent < 200
+
+
+def test_ctrl_c_is_not_returned_as_a_result():
+    def interrupt(server):
+        wait_until(lambda: generations(server))
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with tgi_server(latency=0.1) as server:
+        threading.Thread(target=interrupt, args=(server,)).start()
+        with pytest.raises(KeyboardInterrupt):
+            classifier(TGI(server.url, max_concurrency=2)).batch(TEXTS, return_exceptions=True)
+    signal.signal(signal.SIGINT, previous)
+
+
+def test_one_object_works_across_loops_inside_a_loop_and_after_fork(clean):
+    async def blocking_inside_a_loop():
+        return triage.invoke(TEXTS[2])
+
+    with tgi_server() as server:
+        triage = classifier(TGI(server.url), cache=False)
+        assert [asyncio.run(triage.ainvoke(text)) for text in TEXTS[:2]] == clean[:2]
+        assert asyncio.run(blocking_inside_a_loop()) == clean[2]
+        fork = multiprocessing.get_context("fork")
+        answers = fork.Queue()
+        child = fork.Process(target=lambda: answers.put(triage.batch(TEXTS)))
+        child.start()
+        assert answers.get(timeout=30) == clean
+        child.join()
+        assert triage.batch(TEXTS) == clean
+
+
+def test_a_refit_and_a_repeated_input_are_free():
+    with tgi_server() as server:
+        model = TGI(server.url)
+        classifier(model).fit(*rows(10))
+        classifier(model, method="paper").fit(*rows(10)).batch(["same"] * 20)
+        assert len(generations(server)) == 55
+
+
+def test_a_broken_off_fit_resumes_from_disk_for_the_same_model_only(tmp_path):
+    def fit():
+        server.requests.clear()
+        classifier(TGI(server.url, max_concurrency=1), cache=tmp_path / "scores").fit(*rows(10))
+        return len(generations(server))
+
+    with tgi_server() as server:
+        server.faults = lambda _: 400 if len(generations(server)) > 30 else None
+        with pytest.raises(ModelError):
+            fit()
+        server.faults = None
+        assert [fit(), fit()] == [20, 0]
+        server.model_sha = "f" * 40
+        assert fit() == 50
+
+
+def test_replicas_share_the_load_and_cover_for_each_other(clean):
+    with tgi_server(latency=0.01) as first, tgi_server(latency=0.01) as second:
+        triage = classifier(TGI([first.url, second.url]), cache=False)
+        assert triage.batch(TEXTS) == clean
+        assert min(len(generations(first)), len(generations(second))) > 50
+        first.faults = lambda _: "reset"
+        assert triage.batch(TEXTS) == clean
+        assert classifier(TGI([first.url, second.url])).batch(TEXTS) == clean
+
+
+def test_replicas_of_different_models_are_refused():
+    with (
+        tgi_server() as first,
+        tgi_server(model_id="other") as second,
+        pytest.raises(ConfigurationError, match="other"),
+    ):
+        classifier(TGI([first.url, second.url])).invoke("hello")
