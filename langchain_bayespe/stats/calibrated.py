@@ -117,7 +117,7 @@ class _Predictor:
         scores = np.maximum(log_probs, LOWEST_SCORE).reshape(len(log_probs), len(self.matrix))
         logits = scores @ self.matrix + self.bias
         if self.member is not None and embeddings is not None:
-            vectors = check_embeddings(embeddings, "embeddings", len(scores), len(self.member.matrix))
+            vectors = check_embeddings(embeddings, "embeddings", len(scores), self.member.dimensions)
             logits += self.embedding_trust * (vectors @ self.member.matrix + self.member.bias)
         return posterior(logits, self.mix, self.reserve)
 

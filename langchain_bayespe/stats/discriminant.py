@@ -55,10 +55,12 @@ class Discriminant(Stored):
         """Each next prompt is the one that best separates the labels together with those before it."""
         spread = self.means - self.means.mean(axis=0)
         signal = np.tensordot(spread @ self.label_precision, spread, axes=([0, 2], [0, 2]))
+        # Extra noise, so that no prompt is chosen for cancelling another's noise in these few rows.
+        noise = self.prompt_covariance + self.prompt_covariance.diagonal().mean() / 2 * np.eye(len(signal))
 
         def separation(prompts: list[int]) -> float:
             block = np.ix_(prompts, prompts)
-            return float(np.linalg.solve(self.prompt_covariance[block], signal[block]).trace())
+            return float(np.linalg.solve(noise[block], signal[block]).trace())
 
         order: list[int] = []
         rest = list(range(len(signal)))

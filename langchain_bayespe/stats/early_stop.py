@@ -10,7 +10,7 @@ import numpy as np
 
 from langchain_bayespe.stats.arrays import Floats
 
-# The regret that one more prompt must be expected to remove.
+# The log loss, in nats, that one more prompt must be expected to remove.
 _PRICE = 0.02
 # Each round is a wait for the server, so rounds grow: a hard input takes few of them.
 _GROWTH = 1.5
@@ -22,15 +22,13 @@ def regret_of(probabilities: Floats, final: Floats) -> float:
     It compares predictions with predictions, which takes far fewer rows than comparing them with labels.
     """
     added_loss = (final * np.log(final / probabilities)).sum(axis=1).mean()
-    final_loss = -(final * np.log(final)).sum(axis=1).mean()
     doubt = 1 - probabilities.max(axis=1).mean()
-    # The same loss matters more on an easier task. The root keeps a noisy estimate of that from deciding.
-    return float(added_loss / doubt / np.sqrt(final_loss))
+    return float(added_loss / doubt)
 
 
 def plan_stops(regrets: Mapping[int, float], n_labels: int) -> dict[int, float]:
     """From the regret at each number of prompts: where to pause, and the confidence that settles there."""
-    stops = {}
+    stops: dict[int, float] = {}
     size = min(regrets)
     while True:
         nearest = max(size + 1, min(_GROWTH * size, max(regrets)))

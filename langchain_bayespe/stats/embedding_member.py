@@ -16,6 +16,7 @@ _FAINT_SCORES = 0.4
 class EmbeddingMember(Stored):
     """A linear map from a unit embedding to a score for each label. It keeps no fitting row."""
 
+    dimensions: int
     matrix: Array
     """[dimensions, labels]."""
     bias: Array
@@ -23,8 +24,7 @@ class EmbeddingMember(Stored):
 
     @model_validator(mode="after")
     def _check_shapes(self) -> Self:
-        _, n_labels = self.matrix.shape
-        require_shape("bias", self.bias, n_labels)
+        require_shape("matrix", self.matrix, self.dimensions, self.bias.size)
         return self
 
 
@@ -55,7 +55,7 @@ def fit_embedding_member(
 
     scale = np.hypot(held_out.std(), _FAINT_SCORES / np.sqrt(n_labels))
     matrix /= spread * scale
-    return EmbeddingMember(matrix=matrix, bias=-centre @ matrix), held_out / scale
+    return EmbeddingMember(dimensions=len(matrix), matrix=matrix, bias=-centre @ matrix), held_out / scale
 
 
 def _spread(centred: Floats) -> float:

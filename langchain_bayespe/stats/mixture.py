@@ -81,7 +81,9 @@ def _best(log_probs: Floats, y: Indices) -> Floats:
     """All weight on the most accurate prompt; likelihood breaks ties."""
     hits = (log_probs.argmax(axis=2) == y[:, None]).sum(axis=0)
     best = np.lexsort((-_log_likelihoods(log_probs, y).sum(axis=0), -hits))[0]
-    return (np.arange(len(hits)) == best).astype(np.float64)
+    weights = np.zeros(len(hits))
+    weights[best] = 1.0
+    return weights
 
 
 def _mixture(log_probs: Floats, y: Indices) -> Floats:

@@ -64,7 +64,8 @@ def estimate_label_mix(y: Indices, n_labels: int) -> Floats:
     totals = n_labels * pseudo_counts
     log_evidence = (log_gamma(counts + pseudo_counts) - log_gamma(pseudo_counts)).sum(axis=1)
     log_evidence -= (log_gamma(len(y) + totals) - log_gamma(totals))[:, 0]
-    return softmax(log_evidence) @ ((counts + pseudo_counts) / (len(y) + totals))
+    shares: Floats = softmax(log_evidence) @ ((counts + pseudo_counts) / (len(y) + totals))
+    return shares
 
 
 class _Axes:
