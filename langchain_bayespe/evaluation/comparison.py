@@ -77,6 +77,7 @@ def evaluate(
     combined = {name: Combined.fit(scored, splits, method) for name, method in _BASELINES.items()}
     combined["ours"] = Combined.of(scored, own_fit) if own_fit else Combined.fit(scored, splits, ensemble.setup.method)
     answers = {name: each.answers(serving) for name, each in combined.items()}
+    answers["best"] = combined["best"].answers(serving.model_copy(update={"max_prompts": 1}))
     answers["one_prompt"] = methods.one_prompt(scored)
     answers["temperature"] = methods.temperature_scaled(scored, splits)
     if scored.embeddings is not None:

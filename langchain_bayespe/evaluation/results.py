@@ -1,8 +1,11 @@
 """What `evaluate` returns."""
 
 from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
 from typing import Literal
 
+from langchain_bayespe.errors import ConfigurationError
 from langchain_bayespe.evaluation.audits import Audit
 from langchain_bayespe.evaluation.breakdown import LabelErrors, Mistake, WeightedPrompt
 from langchain_bayespe.evaluation.curves import Curve
@@ -58,6 +61,27 @@ class Evaluation(Result):
 
     mistakes: Sequence[Mistake]
     """The ten most confident."""
+
+    def save_report(self, path: str | PathLike[str]) -> None:
+        """Write one HTML file that needs no network and no scripts. It quotes the inputs of `mistakes`.
+
+        Example:
+            ```python
+            evaluate(triage, texts, labels).save_report("triage.html")
+            ```
+
+        Raises:
+            MissingExtraError: The `report` extra is not installed.
+            ConfigurationError: The file can't be written.
+        """
+        from langchain_bayespe.evaluation.report import page
+
+        try:
+            Path(path).write_text(page(self), encoding="utf-8", errors="replace")
+        except OSError as error:
+            raise ConfigurationError(
+                f"Can't write the report to {path}: {error.strerror}. Name another file."
+            ) from None
 
     def __str__(self) -> str:
         return "\n\n".join([wrap(self.verdict), self._table().text(), "\n".join(map(wrap, self.notes))])

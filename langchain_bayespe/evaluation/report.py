@@ -1,0 +1,199 @@
+"""An evaluation as one HTML page."""
+
+import base64
+import io
+from importlib.resources import files
+from typing import TYPE_CHECKING
+
+from langchain_bayespe.evaluation import plots
+from langchain_bayespe.evaluation.display import Markup, Table, number, percent, tag
+from langchain_bayespe.evaluation.measures import METRICS, Estimate
+from langchain_bayespe.evaluation.results import METHOD_TITLES, Evaluation
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_METHOD_DEFINITIONS = {
+    "one_prompt": "The first prompt's probabilities, as the model gives them.",
+    "temperature": "The same, with one fitted temperature.",
+    "self_assessment": "The first prompt's answer, as likely as the model says it is when asked whether it is correct.",
+    "uniform": "The plain mean of the prompts' probabilities.",
+    "best": "The prompt that is most accurate on the fitting rows.",
+    "paper": "The prompts weighted as in Tonolini et al. (2024), equations 4 and 5.",
+    "embeddings": "The default method on the embeddings, without any prompt.",
+    "ours": "With its own method, budget, early stop and class prior.",
+}
+_PROMPT_CHARS = 600
+
+
+def page(evaluation: Evaluation) -> str:
+    """The whole document."""
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("title", "Classifier evaluation"),
+        tag("style", Markup((files("langchain_bayespe.evaluation") / "report.css").read_text(encoding="utf-8"))),
+    )
+    parts = (_verdict, _reliability, _coverage, _prompts, _labels, _mistakes, _comparison, _curves, _definitions)
+    body = tag("body", tag("main", *(part(evaluation) for part in parts)))
+    return "<!doctype html>\n" + tag("html", head, body, lang="en")
+
+
+def _verdict(evaluation: Evaluation) -> Markup:
+    headline, _, basis = evaluation.verdict.partition(". ")
+    point = evaluation.operating_point
+    if evaluation.audit:
+        status = "Certified" if evaluation.audit.holds else "Failing"
+    else:
+        status = "Estimate" if point else "Not ready"
+    return tag(
+        "header",
+        tag("p", status, class_=f"status {status.lower().replace(' ', '-')}"),
+        tag("h1", f"{headline}."),
+        tag("p", basis),
+        tag("p", " ".join(evaluation.notes), class_="muted"),
+    )
+
+
+def _reliability(evaluation: Evaluation) -> Markup:
+    charts = []
+    for stage, name in (("Before", "one_prompt"), ("After", "ours")):
+        method = evaluation.methods[name]
+        caption = f"{stage}: {METHOD_TITLES[name].lower()}"
+        figures = f"Accuracy {method.metrics['accuracy'].value:.0%}, ECE {number(method.metrics['ece'].value)}"
+        charts.append(_chart(plots.reliability(name, method), caption, figures))
+    return _section(
+        "Does the confidence mean what it says?",
+        "Each dot is a group of rows with similar confidence, sized by their number. Dots under the line are "
+        "overconfident. With this many rows, even perfect calibration would show an ECE of about "
+        f"{evaluation.methods['ours'].ece_floor:.3f}.",
+        tag("div", *charts, class_="charts"),
+    )
+
+
+def _coverage(evaluation: Evaluation) -> Markup:
+    point = evaluation.operating_point
+    finding = "No threshold qualifies on these rows."
+    if point:
+        finding = (
+            f"From a confidence of {point.threshold:.3f}, {point.coverage:.0%} of the rows are accepted, and "
+            f"{point.observed_error:.1%} of those are wrong."
+        )
+    return _section(
+        "How much can be automated?",
+        f"{finding} A promise needs a margin for chance, so it stops short of where the curve meets the target.",
+        tag("div", _chart(plots.accuracy_by_coverage(evaluation), "Accuracy against coverage"), class_="charts"),
+    )
+
+
+def _prompts(evaluation: Evaluation) -> Markup:
+    rows = [
+        [tag("code", _shortened(each.text)), _bar(each.weight, f"{each.weight:.0%}")]
+        for each in sorted(evaluation.prompts, key=lambda each: -each.weight)
+    ]
+    averaged = ", averaged over the folds" if evaluation.protocol == "cross-validation" else ""
+    return _section(
+        "Which prompts count?",
+        f"Each prompt's weight{averaged}. Examples are not shown.",
+        tag("div", Table(["Prompt", "Weight"], rows).html(), class_="prompts"),
+    )
+
+
+def _shortened(prompt: str) -> str:
+    """Prompts differ at their ends, and a long list of labels fills the middle."""
+    line, half = " ".join(prompt.split()), _PROMPT_CHARS // 4
+    return line if len(line) <= _PROMPT_CHARS else f"{line[:half]} … {line[-half:]}"
+
+
+def _labels(evaluation: Evaluation) -> Markup:
+    present = [each for each in evaluation.labels if each.rows]
+    rows = [
+        [
+            str(each.label),
+            _bar(each.errors / each.rows, f"{each.errors} of {each.rows}"),
+            "" if each.taken_for is None else str(each.taken_for),
+        ]
+        for each in sorted(present, key=lambda each: -each.errors / each.rows)
+    ]
+    return _section(
+        "Which labels go wrong?",
+        "By true label, over all rows, accepted or not.",
+        tag("div", Table(["Label", "Wrong", "Mostly taken for"], rows).html(), class_="labels"),
+    )
+
+
+def _mistakes(evaluation: Evaluation) -> Markup:
+    items = [
+        tag(
+            "li",
+            tag("p", each.text, dir="auto"),
+            tag(
+                "p",
+                "Answered ",
+                tag("bdi", str(each.answer)),
+                f" at {each.confidence:.1%}, but labelled ",
+                tag("bdi", str(each.label)),
+                f" (row {each.row})",
+                class_="muted",
+            ),
+        )
+        for each in evaluation.mistakes
+    ]
+    lead = "Check their labels first: some may be wrong or arguable. Rows count from 0." if items else "There are none."
+    return _section("The most confident mistakes", lead, tag("ol", *items, class_="mistakes"))
+
+
+def _comparison(evaluation: Evaluation) -> Markup:
+    rows = [
+        [METHOD_TITLES[name], f"{method.calls:.1f}", *map(_estimate, method.metrics.values())]
+        for name, method in evaluation.methods.items()
+    ]
+    table = Table(["Method", "Calls", *(metric.title for metric in METRICS.values())], rows)
+    return _section(
+        "Against simpler methods",
+        f"Over all rows, with {percent(evaluation.confidence_level)} bootstrap intervals. Those of ECE and MCE lean "
+        "high, because resampling adds noise.",
+        tag("div", table.html(), class_="comparison", tabindex="0"),
+    )
+
+
+def _estimate(estimate: Estimate) -> Markup:
+    interval = "" if estimate.value is None else f"{number(estimate.low)}\N{EN DASH}{number(estimate.high)}"
+    return tag("span", number(estimate.value), tag("small", interval))
+
+
+def _curves(evaluation: Evaluation) -> Markup:
+    return _section(
+        "What would more prompts or more labels buy?",
+        "A curve that still falls at its right end would gain from more. The second is always cross-validated.",
+        tag(
+            "div",
+            _chart(plots.nll_by_size(evaluation.by_prompts, "Most prompts for one input"), "By number of prompts"),
+            _chart(plots.nll_by_size(evaluation.by_rows, "Labelled rows fitted on"), "By number of labelled rows"),
+            class_="charts",
+        ),
+    )
+
+
+def _definitions(evaluation: Evaluation) -> Markup:
+    terms = {METHOD_TITLES[name]: _METHOD_DEFINITIONS[name] for name in evaluation.methods}
+    terms |= {"Calls": "The mean number of model requests for one input, not counting embeddings."}
+    terms |= {metric.title: metric.definition for metric in METRICS.values()}
+    entries = (part for term, meaning in terms.items() for part in (tag("dt", term), tag("dd", meaning)))
+    return tag("section", tag("h2", "Definitions"), tag("dl", *entries))
+
+
+def _section(title: str, lead: str, content: Markup) -> Markup:
+    return tag("section", tag("h2", title), tag("p", lead, class_="muted"), content)
+
+
+def _bar(share: float, text: str) -> Markup:
+    return tag("span", tag("span", tag("i", style=f"width: {max(share, 0):.1%}")), text, class_="bar")
+
+
+def _chart(figure: "Figure", caption: str, detail: str = "") -> Markup:
+    drawing = io.BytesIO()
+    figure.savefig(drawing, format="svg", metadata={"Date": None})
+    image = tag("img", src=f"data:image/svg+xml;base64,{base64.b64encode(drawing.getvalue()).decode()}", alt=caption)
+    return tag("figure", tag("figcaption", caption, tag("small", detail)), image)
