@@ -29,7 +29,7 @@ class Markup(str):
     """HTML that this package wrote. Any other string is text."""
 
 
-def tag(name: str, *children: str, **attributes: str) -> Markup:
+def tag(name: str, /, *children: str, **attributes: str) -> Markup:
     """An element, with its text and attributes escaped. Write `class` as `class_`."""
     opening = name + "".join(f' {key.rstrip("_")}="{escape(value)}"' for key, value in attributes.items())
     if name in ("img", "meta"):

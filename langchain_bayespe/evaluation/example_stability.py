@@ -105,7 +105,7 @@ def stability(
     variant = asker.variants[0]
     asker = replace(asker, variants=[variant] * len(distinct), examples=Examples(shown))
     answers = runtime.run(asker.readable_scores(test.texts)).argmax(axis=2)
-    accuracy = dict(zip(distinct, (answers.T == test.y).mean(axis=1), strict=True))
+    accuracy = dict(zip(distinct, (test.y == answers.T).mean(axis=1), strict=True))
     fairness = runtime.run(fairness_of(asker, variant, [[pool[row] for row in rows] for _, rows in plan]))
 
     trials = [
