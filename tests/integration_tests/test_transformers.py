@@ -80,7 +80,7 @@ def t5() -> Transformers:
 def tiny_model(tokenizer: Any, architecture: str = "llama", **settings: Any) -> Any:
     torch.manual_seed(0)
     config = AutoConfig.for_model(architecture, vocab_size=len(tokenizer), **TINY | settings)
-    return AutoModelForCausalLM.from_config(config).eval()
+    return AutoModelForCausalLM.from_config(config).eval()  # type: ignore[no-untyped-call]
 
 
 def read_all(backend: Transformers, prompts: Sequence[Prompt], labels: tuple[str, ...]) -> list[Any]:
@@ -174,7 +174,7 @@ def test_encoder_decoders_match_a_plain_loop(architecture: str) -> None:
     sizes = {"d_model": 32, "d_ff": 32, "num_layers": 2, "encoder_layers": 2, "decoder_layers": 2}
     config = AutoConfig.for_model(architecture, vocab_size=len(tokenizer), decoder_start_token_id=0, **sizes)
     torch.manual_seed(0)
-    model = AutoModelForSeq2SeqLM.from_config(config).eval()
+    model = AutoModelForSeq2SeqLM.from_config(config).eval()  # type: ignore[no-untyped-call]
     labels = ("1", "2 3 4", "2 5", "6 7")
     readings = read_all(Transformers.from_model(model, tokenizer), PROMPTS, labels)
     for prompt, reading in zip(PROMPTS, readings, strict=True):

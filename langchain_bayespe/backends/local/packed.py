@@ -31,6 +31,8 @@ class _Pass:
 
 
 class PackedRunner:
+    """Keeps what it has computed, up to `CACHE_BYTES` or one pass's prompts, whichever is more."""
+
     def __init__(self, model: PreTrainedModel) -> None:
         self._model = share_weights(model)
         self._model.set_attn_implementation(tree_attention.NAME)

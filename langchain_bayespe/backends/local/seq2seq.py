@@ -19,6 +19,8 @@ Rows = list[tuple[Query, list[Tokens]]]
 
 
 class Seq2SeqRunner:
+    """Batches prompts of similar length, so that little goes to padding."""
+
     def __init__(self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> None:
         self._model = model
         # BART and its kin write special tokens of their own before any text.

@@ -105,9 +105,9 @@ def _attend_by_products(queries: Tensor, keys: Tensor, values: Tensor, mask: Ten
     """The same, twice as fast in bfloat16 on a CPU, where the fused kernel runs at float32 speed."""
     flat, keys = queries.flatten(1, 2), keys.contiguous()
     # Scores are rounded after this offset, the first token's score, is taken off: large ones stay precise.
-    offsets = (flat @ keys[:, :1].mT).unflatten(1, queries.shape[1:3])
+    offsets = (flat @ keys[:, :1].mT).view(*queries.shape[:3], 1)
     scores = torch.sub(mask, offsets, alpha=scale).flatten(1, 2).baddbmm_(flat, keys.mT, alpha=scale)
-    return (scores.softmax(-1) @ values).unflatten(1, queries.shape[1:3])
+    return (scores.softmax(-1) @ values).view(*queries.shape[:3], -1)
 
 
 AttentionInterface.register(NAME, _attention)
