@@ -14,15 +14,12 @@ from langchain_bayespe.cli.models import open_embeddings, open_model
 from langchain_bayespe.cli.reading.labelled import Labelled, label_key
 from langchain_bayespe.cli.writer import as_writer
 from langchain_bayespe.errors import ConfigurationError, InputTooLongError
-from langchain_bayespe.prompts.inputs import fingerprint, to_text
 from langchain_bayespe.prompts.labels import LabelValue
 
 
-def load_classifier(args: Namespace) -> BayesPEClassifier:
-    """The classifier in FILE. Without `--cache` it keeps no scores, so that memory stays flat."""
-    return BayesPEClassifier.load(
-        args.file, model=open_model(args), embeddings=open_embeddings(args), cache=args.cache or False
-    )
+def load_classifier(args: Namespace, cache: bool | Path) -> BayesPEClassifier:
+    """The classifier in FILE."""
+    return BayesPEClassifier.load(args.file, model=open_model(args), embeddings=open_embeddings(args), cache=cache)
 
 
 def new_classifier(args: Namespace, rows: Labelled, labels: list[LabelValue], cache: bool | Path) -> BayesPEClassifier:
@@ -63,7 +60,7 @@ def with_better_prompts(
     if args.examples:
         pool = list(range(len(labels)))
         if hold_out:
-            pool, _ = split_rows([fingerprint(to_text(each)) for each in rows.inputs], frozenset(), seed=0)
+            pool, _ = split_rows(rows.fingerprints, frozenset(), seed=0)
         classifier = classifier.with_demonstrations(
             [rows.inputs[row] for row in pool], [labels[row] for row in pool], args.examples, args.strategy or "random"
         )

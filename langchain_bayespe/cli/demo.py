@@ -12,12 +12,15 @@ from langchain_bayespe.prompts.labels import label_indices, parse_labels
 from langchain_bayespe.stats import fit_combiner, metrics
 
 _INSTRUCTION = "Which team should handle this support ticket?"
-_TEAMS = ["billing", "technical", "sales"]
+_TEAMS = {
+    "billing": "charges, invoices, refunds and payment methods",
+    "technical": "bugs, errors and things that don't work",
+    "sales": "prices, demos and buying new plans",
+}
 _FITTING = slice(50)
-_HELD_OUT = slice(50, None)
-# The baselines ask every prompt about every ticket, which is slow on a CPU.
-_COMPARED = slice(50, 200)
-_MAX_ERROR = 0.1
+# The baselines ask every prompt about each of these, which is slow on a CPU.
+_HELD_OUT = slice(50, 250)
+_MAX_ERROR = 0.2
 
 
 def run(args: Namespace) -> Exit:
@@ -35,26 +38,30 @@ def run(args: Namespace) -> Exit:
     _compare(triage, texts, labels)
     try:
         certificate = triage.certify(texts[_HELD_OUT], labels[_HELD_OUT], max_error=_MAX_ERROR)
-        show(f"\nCertified on every held-out ticket:\n  {certificate}")
+        show(f"\nCertified on the same tickets:\n  {certificate}")
     except CertificationError:
         triage.min_confidence = 1 - _MAX_ERROR
         show(f"\nThis model earns no certificate of {_MAX_ERROR:.0%} error, so the threshold below is set by hand.")
-    _show_examples(triage, texts[_COMPARED])
+    _show_examples(triage, texts[_HELD_OUT])
     return Exit.OK
 
 
 def _compare(triage: BayesPEClassifier, texts: list[str], labels: list[str]) -> None:
     y = label_indices(parse_labels(_TEAMS), labels)
-    fitting, compared = triage.label_scores(texts[_FITTING]), triage.label_scores(texts[_COMPARED])
+    fitting, held_out = triage.label_scores(texts[_FITTING]), triage.label_scores(texts[_HELD_OUT])
     methods = {
-        "One raw prompt": fit_combiner(fitting[:, :1], y[_FITTING], "uniform").predict_proba(compared[:, :1]),
-        "The paper's method": fit_combiner(fitting, y[_FITTING], "paper").predict_proba(compared),
-        "Calibrated (default)": triage.predict_proba(texts[_COMPARED]),
+        "One raw prompt": fit_combiner(fitting[:, :1], y[_FITTING], "uniform").predict_proba(held_out[:, :1]),
+        "The paper's method": fit_combiner(fitting, y[_FITTING], "paper").predict_proba(held_out),
+        "Calibrated (default)": triage.predict_proba(texts[_HELD_OUT]),
     }
-    show(f"\n{f'On {len(compared)} held-out tickets':<25}  Accuracy  Calibration error (ECE)  Log loss (NLL)")
+    show(f"\n{f'On {len(held_out)} held-out tickets':<25}  Accuracy  Calibration error (ECE)  Log loss (NLL)")
     for name, probabilities in methods.items():
-        accuracy, ece, nll = (each(probabilities, y[_COMPARED]) for each in (metrics.accuracy, metrics.ece, metrics.nll))
+        accuracy, ece, nll = (
+            each(probabilities, y[_HELD_OUT]) for each in (metrics.accuracy, metrics.ece, metrics.nll)
+        )
         show(f"  {name:<23}  {accuracy:>8.1%}  {ece:>23.3f}  {nll:>14.3f}")
+    floor = metrics.ece_floor(methods["Calibrated (default)"])
+    show(f"On so few tickets, perfect calibration would show an ECE of about {floor:.3f}.")
 
 
 def _show_examples(triage: BayesPEClassifier, texts: list[str]) -> None:

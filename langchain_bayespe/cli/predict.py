@@ -30,7 +30,7 @@ def run(args: Namespace) -> Exit:
     if args.out and args.out.suffix.lower() in _OTHER_FORMATS:
         raise ConfigurationError(f"The output is CSV, so {args.out} would be misnamed. End it in .csv.")
     check_outputs(args)
-    classifier = load_classifier(args)
+    classifier = load_classifier(args, args.cache or False)  # Scores kept in memory would grow with the input.
     snapshot = classifier.snapshot()
     fields = snapshot.ensemble.fields
     with open_table(args, fields or ()) as table:

@@ -20,7 +20,9 @@ Result = tuple[Row, Prediction | Exception]
 _CHUNK_ROWS = 64
 
 
-def classify_rows(classifier: BayesPEClassifier, rows: Iterable[Row], texts: TextColumns) -> Generator[Result, None, None]:
+def classify_rows(
+    classifier: BayesPEClassifier, rows: Iterable[Row], texts: TextColumns
+) -> Generator[Result, None, None]:
     """Each row with its prediction, or with its own fault. Any other failure is raised after the rows before it."""
     model = classifier.model
     # Later chunks are under way while the first one drains, so the model never waits.

@@ -6,11 +6,13 @@ from argparse import Namespace
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 from langchain_bayespe.cli.console import note, some
 from langchain_bayespe.cli.reading.columns import label_column, text_columns
 from langchain_bayespe.cli.reading.source import open_table
 from langchain_bayespe.errors import InputError
+from langchain_bayespe.prompts.inputs import MAX_CHARS, fingerprint, to_text
 from langchain_bayespe.prompts.labels import MAX_LABELS, Label, LabelValue, spelling_key
 
 MAX_ROWS = 100_000
@@ -30,6 +32,20 @@ class Labelled:
 
     answers: list[str]
     """Each row's label, as typed."""
+
+    @property
+    def fingerprints(self) -> list[str]:
+        """What a classifier recognises each row by."""
+        return [fingerprint(to_text(each)) for each in self.inputs]
+
+    def only(self, kept: list[bool]) -> "Labelled":
+        """The rows that are marked as kept."""
+        numbers, inputs, answers = (
+            compress(self.numbers, kept),
+            compress(self.inputs, kept),
+            compress(self.answers, kept),
+        )
+        return Labelled(self.name, list(numbers), list(inputs), list(answers))
 
     def found_labels(self) -> list[LabelValue]:
         """Each row's label in its commonest spelling: all booleans, all integers, or else text."""
@@ -78,6 +94,8 @@ def read_labelled(args: Namespace, fields: Sequence[str] | None = None) -> Label
         for count, row in enumerate(table, 1):
             if row.problem:
                 raise InputError(f"Row {row.number} of {table.name} can't be read. {row.problem}")
+            if sum(len(row.cells[column]) for column in texts.by_field.values()) > MAX_CHARS:
+                raise InputError(f"Row {row.number} of {table.name} is over the limit of {MAX_CHARS:,} characters.")
             if count > MAX_ROWS:
                 raise InputError(f"{table.name} has over {MAX_ROWS:,} rows. Take a sample: a few hundred are enough.")
             answer = " ".join(unicodedata.normalize("NFC", row.cells[labels]).split())

@@ -23,7 +23,9 @@ def read_sheets(name: str, sample: bytes, rest: BinaryIO) -> dict[str, Iterator[
     content = sample + rest.read(MAX_MEGABYTES * 10**6)
     with _as_workbook(name):
         if len(content) > MAX_MEGABYTES * 10**6 or _unpacked_size(content) > MAX_UNPACKED_MEGABYTES * 10**6:
-            raise InputError(f"{name} is over {MAX_MEGABYTES} MB, or {MAX_UNPACKED_MEGABYTES} unpacked. Save it as CSV.")
+            raise InputError(
+                f"{name} is over {MAX_MEGABYTES} MB, or {MAX_UNPACKED_MEGABYTES} unpacked. Save it as CSV."
+            )
         # Its warnings are about styles and extensions, none of which is used.
         warnings.filterwarnings("ignore", module="openpyxl")
         book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
