@@ -53,7 +53,8 @@ def fit_stack(features: Floats, y: Indices) -> Floats:
     offset = np.log(counts + 1e-3)
     fits = [fit_logistic(features, y, offset, prior) for prior, _ in accounts]
     parameters, log_evidence = zip(*fits, strict=True)
-    return softmax(np.add(log_evidence, [log_odds for _, log_odds in accounts])) @ np.array(parameters)
+    average: Floats = softmax(np.add(log_evidence, [log_odds for _, log_odds in accounts])) @ np.array(parameters)
+    return average
 
 
 def estimate_label_mix(y: Indices, n_labels: int) -> Floats:
