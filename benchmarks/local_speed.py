@@ -7,6 +7,7 @@ Each case starts with an empty cache and goes through `Transformers.read`, token
 
 import argparse
 import asyncio
+import copy
 import json
 import math
 import random
@@ -21,6 +22,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from langchain_bayespe.backends.base import Reading
 from langchain_bayespe.backends.local import Transformers
+from langchain_bayespe.backends.local.onednn import lay_out_weights
 from langchain_bayespe.prompts.prompt import Prompt
 
 T = TypeVar("T")
@@ -94,11 +96,12 @@ def timed(clock: Clock, function: Callable[..., T], *arguments: Any) -> tuple[fl
 
 
 def matrix_rate(clock: Clock, dtype: torch.dtype) -> float:
-    """FLOP/s on large square matrices, in the faster of two layouts."""
+    """FLOP/s on large square matrices, through the faster of torch's two CPU libraries."""
     matrix = torch.randn(2048, 2048).to(dtype)
-    seconds = min(
-        statistics.median(timed(clock, torch.mm, matrix, other)[0] for _ in range(5)) for other in (matrix, matrix.T)
-    )
+    stock = torch.nn.Sequential(torch.nn.Linear(2048, 2048, bias=False, dtype=dtype)).requires_grad_(False)
+    laid_out = copy.deepcopy(stock)
+    lay_out_weights(laid_out, dtype)
+    seconds = min(statistics.median(timed(clock, layer, matrix)[0] for _ in range(5)) for layer in (stock, laid_out))
     return 2 * 2048**3 / seconds
 
 
