@@ -1,6 +1,6 @@
 """The public tasks: a folder of `<task>.jsonl` files, each row with a `label` and its text fields.
 
-Rows from `DEVELOPMENT` on served to choose the built-in wordings and defaults. No reported figure uses them.
+Rows from `DEVELOPMENT` on serve to choose the built-in wordings and defaults. Earlier rows measure them.
 """
 
 import argparse
@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from langchain_core.embeddings import Embeddings
+from langchain_huggingface import HuggingFaceEmbeddings
 
 from langchain_bayespe import BayesPEClassifier
 
@@ -18,6 +20,7 @@ DEVELOPMENT = 700
 SMALL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 LARGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+FAIR_TASKS = ("sst2", "agnews", "trec", "rte", "cola")
 PAPER_TASKS = ("sst2", "trec", "amazon", "dbpedia", "sms", "youtube", "imdb", "yahoo", "snli", "mrpc")
 
 INSTRUCTIONS = {
@@ -83,3 +86,24 @@ def print_table(header: list[str], rows: list[list]) -> None:
     for row in (header, ["---"] * len(header), *rows):
         print("|", " | ".join(f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row), "|")
     print(flush=True)
+
+
+class RememberedEmbeddings(Embeddings):
+    """all-MiniLM-L6-v2, computing each text once over the many draws of a benchmark."""
+
+    def __init__(self) -> None:
+        self._model = HuggingFaceEmbeddings(model_name=EMBEDDER)
+        self._vectors: dict[str, list[float]] = {}
+
+    def embed_documents(self, texts: list[str]) -> list[list[float]]:
+        if new := [text for text in texts if text not in self._vectors]:
+            self._vectors.update(zip(new, self._model.embed_documents(new), strict=True))
+        return [self._vectors[text] for text in texts]
+
+    def embed_query(self, text: str) -> list[float]:
+        return self.embed_documents([text])[0]
+
+
+def draws(rows: int, count: int = 10, fitting: int = 50) -> list[list[np.ndarray]]:
+    """Seeded splits of the first rows into fitting and test rows."""
+    return [np.split(np.random.default_rng(seed).permutation(rows), [fitting]) for seed in range(count)]

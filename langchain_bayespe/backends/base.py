@@ -54,6 +54,9 @@ class Reading:
     calls: int = 1
     """The requests that it took."""
 
+    said_probability: float = 0.0
+    """The probability of `said`, from an exact back end that can read on after it."""
+
 
 class Position(NamedTuple):
     """One place in a reply, as a server reported it."""

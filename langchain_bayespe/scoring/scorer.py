@@ -14,6 +14,7 @@ from langchain_bayespe.errors import ConfigurationError
 from langchain_bayespe.prompts.labels import start_alike
 from langchain_bayespe.prompts.prompt import Prompt
 from langchain_bayespe.scoring.cache import DiskCache, MemoryCache
+from langchain_bayespe.scoring.exact import read_exact
 from langchain_bayespe.scoring.gate import through_gate
 from langchain_bayespe.scoring.samples import count_votes, read_sample
 from langchain_bayespe.scoring.top_tokens import read_top_tokens
@@ -65,7 +66,7 @@ class Scorer:
         backend = self.backend
         key = digest(self._model_key, labels, prompt.turns, prompt.prefill)
         if isinstance(backend, ExactBackend):
-            return await self._cached(key, partial(backend.read, prompt, labels))
+            return await self._cached(key, partial(read_exact, backend, prompt, labels))
         if isinstance(backend, ChatModel) and backend.samples:
 
             async def sample() -> Reading:

@@ -63,6 +63,11 @@ class Spellings:
         return next((self._whole[key] for end in ends[::-1] if (key := spelling_key(text[:end])) in self._whole), None)
 
 
+def with_thinking_closed(token: str) -> str:
+    """The token, followed at once by the end of the think block if it opens one."""
+    return f"{token}\n\n</think>\n\n" if token.strip() == "<think>" else token
+
+
 def _skip(pattern: re.Pattern[str], text: str) -> int:
     found = pattern.match(text)
     return found.end() if found else 0

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from langchain_bayespe.backends.base import Position, Reading
 from langchain_bayespe.runtime import together
-from langchain_bayespe.scoring.spelling import Match, spellings
+from langchain_bayespe.scoring.spelling import Match, spellings, with_thinking_closed
 from langchain_bayespe.scoring.tokens import probabilities
 
 Ask = Callable[[str], Awaitable[list[Position]]]
@@ -86,10 +86,11 @@ class _Tally:
             elif branch.match.complete is not None:
                 self.seen[branch.match.complete] += probability
 
-        still_open = []
+        still_open, likeliest = [], next(iter(shares))
         named: set[int] = set()
         for child in children:
-            if _is_other_word(child, children):
+            # Decoration is stepped over only where it is the likeliest token, as on every back end.
+            if _is_other_word(child, children) or (not child.match.key and child.reply != likeliest):
                 continue
             if child.match.key:
                 named.update(_candidates(child.match))
@@ -115,15 +116,13 @@ class _Tally:
         """The reply with one more token, as it would be sent back to the server."""
         if self._lead is None:
             return branch.reply + token
-        if token.strip() == "<think>":
-            return f"{branch.reply}{token}\n\n</think>\n\n"
         if token[:1].isalpha():
             # SentencePiece tokens arrive without their leading space.
             if not branch.reply:
                 return self._lead + token
             if branch.match.at_word_end and branch.reply[-1].isalnum() and branch.match.complete is None:
                 return f"{branch.reply} {token}"
-        return branch.reply + token
+        return branch.reply + with_thinking_closed(token)
 
     def scores(self, unfollowed: list[_Branch]) -> tuple[float, ...]:
         """Log-probabilities, with each unfollowed branch shared like those that were followed."""
@@ -131,10 +130,12 @@ class _Tally:
         totals = known.copy()
         for branch in unfollowed:
             if branch.match.key:
-                candidates = _candidates(branch.match)
-                weight = sum(known[label] + _FLOOR for label in candidates)
-                for label in candidates:
-                    totals[label] += branch.probability * (known[label] + _FLOOR) / weight
+                weights = {label: known[label] + _FLOOR for label in _candidates(branch.match)}
+                weight, probability = sum(weights.values()), branch.probability
+                if not branch.match.at_word_end and any(known[label] for label in weights):
+                    probability = min(probability, weight)  # It may well have started another word.
+                for label in weights:
+                    totals[label] += probability * weights[label] / weight
         return tuple(math.log(max(total, _FLOOR)) for total in totals)
 
 
@@ -150,11 +151,8 @@ def _decided(match: Match) -> int | None:
 
 
 def _is_other_word(fragment: _Branch, siblings: list[_Branch]) -> bool:
-    """Whether a piece of a label is listed beside a longer piece, which is how the model would write it."""
-    match = fragment.match
-    if match.at_word_end or not match.key.isalpha():
+    """Whether the start of a word is listed beside the whole word, which is how the model would write it."""
+    if fragment.match.at_word_end or not fragment.match.key.isalpha():
         return False
-    longer = [other for other in siblings if other.match.key.startswith(match.key) and other.match.key != match.key]
-    if len(match.key) >= _TELLING_LETTERS:
-        longer = [other for other in longer if other.reply.startswith(fragment.reply)]
-    return set(match.open) <= {label for other in longer for label in _candidates(other.match)}
+    words = (each for each in siblings if each.match.at_word_end and each.reply.startswith(fragment.reply))
+    return set(fragment.match.open) <= {label for word in words for label in _candidates(word.match)}

@@ -15,6 +15,11 @@ def test_spellings_add_up():
     assert (found, prediction["calls"]) == (approx({"yes": 0.65, "no": 0.2}), 1)
 
 
+def test_a_capitalised_label_that_takes_two_tokens_still_counts():
+    tree = {"": {" B": 0.6, " Sales": 0.3, " billing": 0.09, " S": 0.01}, " B": {"illing": 0.9, "usiness": 0.1}}
+    assert read_once(["billing", "sales"], tree)[0] == approx({"billing": 0.63, "sales": 0.3})
+
+
 def test_a_missing_label_is_bounded_by_the_last_token():
     found, _ = read_once(TEAMS, {"": {" billing": 0.6, " sales": 0.2, " The": 0.01}})
     assert found["technical"] == approx(0.01)

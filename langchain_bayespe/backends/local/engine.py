@@ -85,4 +85,6 @@ class Engine:
     def _reading(self, query: Query) -> Reading:
         scores = query.spellings.scores(query.logprobs)
         mass = min(1.0, math.fsum(map(math.exp, scores)))
-        return Reading(scores, mass, self._encoder.decode(query.likeliest_token))
+        # An encoder-decoder's prefill is encoder input, so its reply can't be read on.
+        read_on = query.likeliest_probability if self.identity.continues else 0.0
+        return Reading(scores, mass, self._encoder.decode(query.likeliest_token), said_probability=read_on)

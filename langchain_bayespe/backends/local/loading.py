@@ -66,11 +66,12 @@ def share_weights(model: PreTrainedModel) -> PreTrainedModel:
 
 
 def _identify(model: PreTrainedModel, commit: str | None) -> ModelIdentity:
-    name, precision = model.name_or_path, dtype_name(model.dtype)
-    if name and not Path(name).is_dir():
-        return ModelIdentity(name=name, revision=commit, precision=precision)
-    # A folder may be moved or renamed, so only what is in it counts.
-    return ModelIdentity(name=type(model).__name__, revision=_fingerprint(model), precision=precision)
+    name, revision = model.name_or_path, commit
+    if not name or Path(name).is_dir():
+        # A folder may be moved or renamed, so only what is in it counts.
+        name, revision = type(model).__name__, _fingerprint(model)
+    continues = not model.config.is_encoder_decoder
+    return ModelIdentity(name=name, revision=revision, precision=dtype_name(model.dtype), continues=continues)
 
 
 def _downloaded_commit(name: str, revision: str | None) -> str | None:

@@ -1,5 +1,6 @@
 """From a forward pass to the log-probabilities that queries asked for."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from itertools import islice
@@ -25,17 +26,19 @@ def answer(model: PreTrainedModel, stems: Stems, forward: Callable[[], Tensor]) 
     head: nn.Module = model.get_output_embeddings()  # type: ignore[no-untyped-call]
     with head.register_forward_hook(partial(_sharpen, columns)):
         logits = forward().to(model.device, torch.float32)
-    logprobs = logits.log_softmax(-1)[torch.tensor(rows, dtype=torch.long), columns]
+    vocabulary = logits.log_softmax(-1)
+    logprobs = vocabulary[torch.tensor(rows, dtype=torch.long), columns]
     if not logprobs.isfinite().all():
         raise ModelError(
             f"The model gave NaN or infinite logits in {model.dtype}. "
             "If its weights are sound, it overflowed: try dtype='float32'."
         )
     values = iter(logprobs.tolist())
+    tops, top_tokens = (each.tolist() for each in vocabulary.max(-1))
     for row, (query, stem) in enumerate(stems):
         query.logprobs[stem] = list(islice(values, len(wanted[row])))
         if not stem:
-            query.likeliest_token = int(logits[row].argmax())
+            query.likeliest_token, query.likeliest_probability = top_tokens[row], math.exp(tops[row])
 
 
 def _sharpen(label_tokens: Tensor, head: nn.Module, inputs: tuple[Tensor], logits: Tensor) -> Tensor:

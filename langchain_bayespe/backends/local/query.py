@@ -29,6 +29,7 @@ class Query:
     logprobs: dict[Tokens, list[float]] = field(default_factory=dict)
     """For each stem that has been read, the log-probabilities of the tokens that may follow it."""
     likeliest_token: int = 0
+    likeliest_probability: float = 0.0
 
     @property
     def length(self) -> int:

@@ -1,0 +1,105 @@
+"""How much a certificate accepts, what a cascade saves, and what RAGGuard lets through."""
+
+from contextlib import suppress
+
+import numpy as np
+from langchain_core.documents import Document
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+
+from benchmarks.tasks import (
+    LARGE,
+    SMALL,
+    RememberedEmbeddings,
+    classifier_for,
+    command_line,
+    draws,
+    load_task,
+    print_table,
+)
+from langchain_bayespe import Cascade, CertificationError, RAGGuard, Transformers, answerable_check, support_check
+
+CHECKER = "google/flan-t5-base"
+MILLIONS_OF_PARAMETERS = {"embedder": 23, SMALL: 362, LARGE: 1711}
+
+
+def certified_share(arguments) -> None:
+    """10% error, 50 fitting and 300 held-out rows. A refused certificate accepts nothing."""
+    model, table = Transformers(SMALL), []
+    methods = {"Paper": {"method": "paper"}, "Default": {}, "With embeddings": {"embeddings": RememberedEmbeddings()}}
+    for name in ("sst2", "trec", "amazon", "dbpedia", "sms", "youtube", "agnews", "clinc"):
+        task, shares = load_task(arguments.data, name), np.zeros((10, len(methods)))
+        for draw, (fit, held_out) in enumerate(draws(350)):
+            for column, settings in enumerate(methods.values()):
+                classifier = classifier_for(task, model, arguments.cache, **settings).fit(*task.rows(fit))
+                with suppress(CertificationError):
+                    shares[draw, column] = classifier.certify(*task.rows(held_out), max_error=0.1).coverage
+        table.append([name, *shares.mean(axis=0)])
+    print_table(["Task", *methods], [*table, ["Mean", *np.mean([row[1:] for row in table], axis=0)]])
+
+
+def cascade(arguments) -> None:
+    """The small stage answers from 0.9 on. Compute is parameters times prompts asked."""
+    models, embeddings, table = {name: Transformers(name) for name in (SMALL, LARGE)}, RememberedEmbeddings(), []
+    for name in ("sst2", "amazon", "dbpedia"):
+        task = load_task(arguments.data, name)
+        fitting, (inputs, labels) = task.rows(range(50)), task.rows(range(50, 250))
+        large = classifier_for(task, models[LARGE], arguments.cache).fit(*fitting)
+        alone = large.batch(inputs)
+        large_calls = np.array([each["calls"] for each in alone])
+        row = [name, np.mean([each["label"] == label for each, label in zip(alone, labels, strict=True)])]
+        for member in (None, embeddings):
+            small = classifier_for(task, models[SMALL], arguments.cache, min_confidence=0.9, embeddings=member)
+            results = Cascade([small.fit(*fitting), large]).batch(inputs)
+            escalated_calls = large_calls * [each["stage"] for each in results]
+            calls = {
+                "embedder": len(inputs) if member else 0,
+                SMALL: sum(each["calls"] for each in results) - escalated_calls.sum(),
+                LARGE: escalated_calls.sum(),
+            }
+            compute = sum(MILLIONS_OF_PARAMETERS[model] * count for model, count in calls.items())
+            row.append(np.mean([each["label"] == label for each, label in zip(results, labels, strict=True)]))
+            row.append(compute / (MILLIONS_OF_PARAMETERS[LARGE] * large_calls.sum()))
+        table.append(row)
+    print_table(["Task", "1.7B alone", "Cascade", "Compute", "With embeddings in stage 0", "Compute"], table)
+
+
+def rag(arguments) -> None:
+    """Each question retrieves its own context. No context is in both the fitting and the test rows."""
+    task = load_task(arguments.data, "squad2", words=None)
+    contexts = {each["question"]: each["context"] for each in task.inputs}
+    fitting, seen = task.inputs[:50], {each["context"] for each in task.inputs[:50]}
+    test = [row for row, each in enumerate(task.inputs[:700]) if each["context"] not in seen][:300]
+    questions, unanswerable = [task.inputs[row]["question"] for row in test], task.y[test] == 1
+    tokenizer, writer = AutoTokenizer.from_pretrained(CHECKER), AutoModelForSeq2SeqLM.from_pretrained(CHECKER)
+
+    def answer(request: dict) -> str:
+        tokens = tokenizer(f"{request['context']}\n\nAnswer this question: {request['question']}", return_tensors="pt")
+        return tokenizer.decode(writer.generate(**tokens, max_new_tokens=12)[0], skip_special_tokens=True)
+
+    model, settings = Transformers(CHECKER), {"min_confidence": 0.5, "cache": arguments.cache}
+    guard = RAGGuard(
+        retriever=lambda question: [Document(contexts[question])],
+        answer_chain=answer,
+        answerable=answerable_check(model, **settings),
+        supported=support_check(model, **settings),
+    ).fit([each["question"] for each in fitting], task.y[:50] == 0)
+    embed = RememberedEmbeddings().embed_documents
+    first_check = guard.answerable.predict_proba([{"context": contexts[each], "question": each} for each in questions])
+    rankings = {
+        "Similarity cut-off": (np.array(embed(questions)) * embed([contexts[each] for each in questions])).sum(axis=1),
+        "RAGGuard's first check": first_check[:, 0],
+        "RAGGuard": [result["confidence"] for result in guard.batch(questions, {"max_concurrency": 1})],
+    }
+    table = [
+        [name, int(unanswerable[np.argsort(ranking)[len(test) // 2 :]].sum())] for name, ranking in rankings.items()
+    ]
+    print_table([f"Accepting half of {len(test)}", f"Unanswerable let through, of {unanswerable.sum()}"], table)
+
+
+if __name__ == "__main__":
+    parts = {"certified": certified_share, "cascade": cascade, "rag": rag}
+    parser = command_line(__doc__)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    arguments = parser.parse_args()
+    for part in arguments.parts:
+        parts[part](arguments)
