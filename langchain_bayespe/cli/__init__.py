@@ -17,6 +17,7 @@ __all__ = ["main"]
 _AS_OPTIONS = {
     r"\bmax_error=": "--max-error ",
     r"\bmethod=": "--method ",
+    r"\bclass_prior\b": "--class-prior",
     r"\bembeddings=": "--embeddings",
     r"Pass model=": "Pass --model-name",
     r"Pass the key as an argument": f"Put the key in {KEY_VARIABLE}",

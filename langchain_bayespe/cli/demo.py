@@ -25,7 +25,7 @@ _MAX_ERROR = 0.2
 
 def run(args: Namespace) -> Exit:
     """Fit, compare, certify, and show an answer and an abstention."""
-    with files("langchain_bayespe").joinpath("samples/tickets.csv").open(encoding="utf-8", newline="") as file:
+    with files("langchain_bayespe").joinpath("samples/tickets.csv").open(encoding="utf-8") as file:
         tickets = list(csv.DictReader(file))
     texts, labels = [each["text"] for each in tickets], [each["label"] for each in tickets]
     triage = BayesPEClassifier(
@@ -67,6 +67,5 @@ def _compare(triage: BayesPEClassifier, texts: list[str], labels: list[str]) -> 
 def _show_examples(triage: BayesPEClassifier, texts: list[str]) -> None:
     results = list(zip(texts, triage.batch(list(texts)), strict=True))
     for text, result in (pick(results, key=lambda pair: pair[1]["confidence"]) for pick in (max, min)):
-        shortlist = " or ".join(map(str, result["candidates"]))
-        answer = result["label"] or f"abstains; a reviewer would choose from {shortlist}"
-        show(f'\n"{text}"\n  -> {answer} (confidence {result["confidence"]:.2f})')
+        shares = ", ".join(f"{label} {share:.0%}" for label, share in result["probabilities"].items())
+        show(f'\n"{text}"\n  -> {result["label"] or "abstains"} ({shares})')

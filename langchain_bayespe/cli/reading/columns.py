@@ -21,8 +21,7 @@ class TextColumns:
 
     def read(self, row: Row) -> str | dict[str, str]:
         """The row as a classifier's input."""
-        # macOS stores accents apart from their letters, which a tokenizer reads as other words.
-        texts = {field: unicodedata.normalize("NFC", row.cells[column]) for field, column in self.by_field.items()}
+        texts = {field: _as_typed(row.cells[column]) for field, column in self.by_field.items()}
         return texts if len(texts) > 1 else "".join(texts.values())
 
     def are_empty(self, row: Row) -> bool:
@@ -38,7 +37,7 @@ def text_columns(table: Table, given: Sequence[str] | None, fields: Sequence[str
         given = fields
     names = given or fields or (_usual_fields(table) if fields is None else ())
     columns = [_named(table, name, "--text-column") for name in names] or [
-        _find(table, TEXT_NAMES, _is_prose, "--text-column")
+        _find(table, TEXT_NAMES, lambda column: _is_prose(table.sample(column)), "--text-column")
     ]
     keys = fields or [table.columns[column].strip().lower() for column in columns]
     return TextColumns(dict(zip(keys, columns, strict=True)))
@@ -46,10 +45,19 @@ def text_columns(table: Table, given: Sequence[str] | None, fields: Sequence[str
 
 def label_column(table: Table, given: str | None, texts: TextColumns) -> int:
     """The column of true labels."""
-    column = _named(table, given, "--label-column") if given else _find(table, LABEL_NAMES, _repeats, "--label-column")
+
+    def suits(column: int) -> bool:
+        return column not in texts.by_field.values() and _repeats(table.sample(column))
+
+    column = _named(table, given, "--label-column") if given else _find(table, LABEL_NAMES, suits, "--label-column")
     if column in texts.by_field.values():
         raise InputError(f"{table.columns[column]!r} can't be both the text and the label. {_choices(table)}")
     return column
+
+
+def _as_typed(text: str) -> str:
+    """Without the separate accents of macOS and the no-break spaces of web pages, which tokenize as other words."""
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ")
 
 
 def _usual_fields(table: Table) -> Sequence[str]:
@@ -69,24 +77,20 @@ def _called(table: Table, keys: Sequence[str]) -> list[int]:
     return [column for column, name in enumerate(table.columns) if name_key(name) in keys]
 
 
-def _find(table: Table, tiers: Sequence[Sequence[str]], suits: Callable[[list[str]], bool], option: str) -> int:
-    """The one column with the plainest name, or else the one whose name and values suit."""
-    if len(plainest := _called(table, tiers[0])) == 1:
-        return plainest[0]
-    suitable = [column for column in range(len(table.columns)) if suits(table.sample(column))]
+def _find(table: Table, tiers: Sequence[Sequence[str]], suits: Callable[[int], bool], option: str) -> int:
+    """The one column with the plainest name, or else the one that suits."""
     named = next(filter(None, (_called(table, tier) for tier in tiers)), [])
-    # A "ticket" column may well hold numbers.
-    columns = [column for column in named if column in suitable] or suitable or named
+    columns = named or [column for column in range(len(table.columns)) if suits(column)]
     if len(columns) != 1:
         raise InputError(f"Can't tell which column of {table.name} to use. Pass {option}. {_choices(table)}")
     [column] = columns
     name = table.columns[column].strip()
-    if column not in named and _could_be_data(name, table.sample(column)):
+    if not named and _could_be_data(name, table.sample(column)):
         raise InputError(
             f"{table.name} starts with {name!r:.80}, which may be data and not a column's name. "
             f"Pass {option} if it is a name, or --header-row 0 if there is no header."
         )
-    if len(table.columns) > 1:
+    if len(table.columns) > 1 and name_key(name) not in tiers[0]:
         note(f"Taking {name!r} as {option}.")
     return column
 
@@ -102,7 +106,8 @@ def _is_prose(values: list[str]) -> bool:
 
 
 def _repeats(values: list[str]) -> bool:
-    return 2 <= len(set(map(name_key, values))) <= len(values) / 2
+    # The first rows of a sorted file may show only one label.
+    return 0 < len(set(map(name_key, values))) <= len(values) / 2
 
 
 def _choices(table: Table) -> str:

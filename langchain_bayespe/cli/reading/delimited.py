@@ -21,7 +21,7 @@ def read_delimited(name: str, lines: Iterator[str], delimiter: str | None) -> tu
     head = list(islice(lines, _SAMPLE_LINES))
     if declared := _SEP_LINE.fullmatch(head[0]):
         delimiter, head[0] = delimiter or declared[1], "\n"
-    sample = "".join(head)[:_SAMPLE_CHARS]
+    sample = "".join(head)[:_SAMPLE_CHARS].replace("\0", "")
     dialect = clevercsv.Detector().detect(sample, delimiters=[delimiter] if delimiter else list(",;\t|"))
     if dialect is None and delimiter is None:
         raise InputError(f"Can't tell what separates the cells of {name}. Pass --delimiter.")

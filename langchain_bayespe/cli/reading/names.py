@@ -4,7 +4,7 @@ import unicodedata
 
 TEXT_NAMES = (
     ("text",),
-    ("message", "content", "body", "input", "sentence", "utterance", "review", "tweet", "ticket"),
+    ("message", "content", "body", "input", "sentence", "utterance", "review", "tweet"),
     ("description", "comment", "question", "query", "feedback"),
 )
 LABEL_NAMES = (

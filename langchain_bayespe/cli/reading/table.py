@@ -66,12 +66,20 @@ def _find_header(head: list[Row], wanted: Sequence[str]) -> int:
     named = [
         position
         for position, row in enumerate(head[:_MAX_ROWS_ABOVE_HEADER])
-        if known.intersection(map(name_key, row.cells)) and _starts_afresh(row, head[:position])
+        if known.intersection(map(name_key, row.cells))
+        and _starts_afresh(row, head[:position])
+        and not _is_title(row, head[position + 1 :], wanted)
     ]
     if named:
         return max(named, key=lambda position: head[position].filled)
     usual_width = median_low(map(_extent, head))
     return next(position for position, row in enumerate(head) if _extent(row) >= usual_width)
+
+
+def _is_title(row: Row, below: list[Row], wanted: Sequence[str]) -> bool:
+    """Whether a lone word such as "Feedback" stands over a wider table, and not over one column."""
+    lone = row.filled == 1 and name_key("".join(row.cells)) not in ("text", *map(name_key, wanted))
+    return lone and len({len(each.cells) for each in below}) == 1 and below[0].filled > 1
 
 
 def _starts_afresh(row: Row, above: list[Row]) -> bool:

@@ -1,0 +1,152 @@
+import json
+from pathlib import Path
+from typing import get_args
+
+import pytest
+
+from langchain_bayespe import TGI, BayesPEClassifier
+from langchain_bayespe.cli import arguments, building
+from langchain_bayespe.selection import Strategy
+from langchain_bayespe.stats import Method
+from tests.servers.openai import OpenAIStandIn
+from tests.support import QUESTION, TEAMS, WordEmbeddings, generations, rows
+
+REWORDED = "Pick the team that suits the ticket."
+
+
+def load(server, **live):
+    return BayesPEClassifier.load("triage.json", model=TGI(server.url), **live)
+
+
+def test_the_choices_are_the_librarys():
+    assert set(arguments.METHODS) == set(get_args(Method))
+    assert set(arguments.STRATEGIES) == set(get_args(Strategy))
+
+
+def test_it_saves_what_the_library_would_fit(fit, labelled, server):
+    data = labelled(20)
+    assert fit(data).status == 0
+    texts, labels = rows(20)
+    direct = BayesPEClassifier(model=TGI(server.url), labels=sorted(TEAMS), instructions=QUESTION).fit(texts, labels)
+    assert load(server).invoke(texts[0]) == direct.invoke(texts[0])
+    assert {path.name for path in Path().iterdir()} == {data.name, "triage.json"}
+
+
+def test_options_reach_the_classifier(fit, labelled, server):
+    run = fit(
+        labelled(12),
+        *("--instruction", "Route this.", "--describe", "Billing=money, = and all", "--method", "paper"),
+        *("--min-confidence", "80%", "--max-prompts", "1", "--class-prior", "billing=50%,sales=0.25,technical=.25"),
+        *("--examples", "2", "--strategy", "t-fair"),
+    )
+    assert run.status == 0, run.err
+    loaded = load(server)
+    assert loaded.instructions == [QUESTION, "Route this."]
+    assert loaded.labels["billing"] == "money, = and all"
+    assert (loaded.method, loaded.min_confidence, loaded.max_prompts) == ("paper", 0.8, 1)
+    assert loaded.class_prior["billing"] == 0.5
+    assert (loaded.demonstrations.strategy, loaded.demonstrations.k) == ("t-fair", 2)
+
+
+def test_similar_examples_leave_rows_to_certify_on(fit, labelled, bayespe, monkeypatch):
+    monkeypatch.setattr(building, "open_embeddings", lambda args: args.embeddings and WordEmbeddings())
+    options = ("--examples", "1", "--strategy", "similar", "--embeddings", "words", "--max-prompts", "1")
+    run = fit(labelled(90), "--max-error", "0.3", *options)
+    assert "at most 30% wrong" in run.out, run.err
+    assert bayespe("predict", "triage.json", labelled(3, seed=1), "--embeddings", "words").status == 0
+    assert bayespe("predict", "triage.json", labelled(3, seed=1)).status == 2
+
+
+def test_a_failed_certificate_keeps_the_scores_and_counts_as_a_try(fit, table, server):
+    texts, labels = rows(90)
+    labels[::5] = ["sales"] * 18
+    data = table("noisy.csv", ["text", "label"], *zip(texts, labels, strict=True))
+    failed = fit(data, "--max-error", "5%", "--max-prompts", "1")
+    assert failed.status == 1
+    assert "--max-error 0." in failed.err
+    assert not Path("triage.json").exists()
+    paid = len(generations(server))
+    assert fit(data, "--max-error", "45%", "--max-prompts", "1").status == 0
+    assert len(generations(server)) == paid
+    assert len(load(server).state.ledger.tries[0].questions) == 2
+    assert not Path("triage.json.unfinished").exists()
+
+
+def test_a_named_cache_outlives_the_run(fit, labelled, server):
+    fit(labelled(6), "--cache", "scores.db")
+    paid = len(generations(server))
+    assert fit(labelled(6), "--cache", "scores.db").status == 0
+    assert len(generations(server)) == paid
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--out", "missing/triage.json"], "Can't write --out"),
+        (["--out", "."], "not a file"),
+        (["--out", "rows-0.csv"], "overwrite an input"),
+        (["--cache", "triage.json"], "overwrite an input"),
+        (["--max-error", "5"], "0.05 or 5%"),
+        (["--max-error", "nan"], "0.05 or 5%"),
+        (["--describe", "biling=money"], "'biling'"),
+        (["--class-prior", "billing=1"], "--class-prior has no entry"),
+        (["--strategy", "diverse"], "--examples K"),
+        (["--dtype", "float32"], "local: models only"),
+        (["--model", "http://localhost"], "tgi:URL"),
+        (["--model", "tgi:http://user:hunter2@localhost"], "BAYESPE_API_KEY"),
+        (["--label-column", "team"], "The columns are 'text', 'label'"),
+    ],
+)
+def test_mistakes_are_found_before_any_request(fit, labelled, server, options, message):
+    run = fit(labelled(12), *options)
+    assert (run.status, server.requests) == (2, [])
+    assert message in run.err
+    assert "hunter2" not in run.err
+
+
+def test_too_few_rows_to_certify_costs_nothing(fit, labelled, server):
+    run = fit(labelled(12), "--max-error", "5%")
+    assert (run.status, server.requests) == (1, [])
+    assert "Label at least" in run.err
+
+
+def test_an_overlong_row_is_named_as_the_file_counts(fit, table):
+    texts, labels = rows(30)
+    texts[17] = "word " * 3000
+    run = fit(table("long.csv", ["text", "label"], *zip(texts, labels, strict=True)), "--max-error", "0.4")
+    assert run.status == 2
+    assert "Row 19 of" in run.err
+
+
+def test_the_key_comes_from_the_environment_and_is_not_saved(fit, labelled, server, monkeypatch):
+    monkeypatch.setenv("BAYESPE_API_KEY", "hunter2")
+    fit(labelled(6))
+    assert {each.headers["Authorization"] for each in server.requests} == {"Bearer hunter2"}
+    assert "hunter2" not in Path("triage.json").read_text()
+
+
+def test_tgi_writes_paraphrases(fit, labelled, server):
+    classify = server.model.reply
+
+    def reply(prompt):
+        if "different way" not in prompt:
+            return classify(prompt)
+        return [("<|im_end|>" if prompt.endswith(REWORDED) else REWORDED, 0.0)]
+
+    server.model.reply = reply
+    assert REWORDED in fit(labelled(6), "--paraphrases", "1").err
+    assert load(server).instructions == [QUESTION, REWORDED]
+
+
+def test_an_openai_server_writes_paraphrases(fit, labelled):
+    with OpenAIStandIn(None) as server:
+
+        def reply(so_far):
+            asked = json.dumps(server.requests[-1].body)
+            return {} if so_far else {REWORDED: 1.0} if "different way" in asked else dict.fromkeys(TEAMS, 0.3)
+
+        server.model = reply
+        run = fit(labelled(6), "--paraphrases", "1", "--model", f"openai:{server.url}/v1", "--model-name", "mine")
+        assert run.status == 0, run.err
+        assert REWORDED in run.err
+        assert {each.body["model"] for each in server.requests if each.body} == {"mine"}

@@ -1,0 +1,176 @@
+import contextlib
+import csv
+import io
+import json
+import random
+
+import openpyxl
+import pytest
+
+from langchain_bayespe import InputError
+from langchain_bayespe.cli.arguments import parse
+from langchain_bayespe.cli.reading import decoding, labelled
+from langchain_bayespe.cli.reading.labelled import read_labelled
+from tests.support import TEAMS
+
+PAIRS = [("I was charged twice", "billing"), ("The app won't start", "technical")] * 2
+BODY = "".join(f"{text},{label}\n" for text, label in PAIRS)
+ORNAMENTS = [", really", "; why", ' "quoted"', "\nsecond line", "\tx", " | y", " café", " C:\\", " 5'", " it\u2019s"]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read_bytes(content, *options, name="data.csv"):
+        path = tmp_path / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        rows = read_labelled(parse(["evaluate", str(path), "--model", "unused", *options]))
+        return list(zip(rows.inputs, rows.found_labels(), strict=True))
+
+    return read_bytes
+
+
+def workbook(**sheets):
+    book, content = openpyxl.Workbook(write_only=True), io.BytesIO()
+    for title, lines in sheets.items():
+        sheet = book.create_sheet(title)
+        for line in lines:
+            sheet.append(line)
+    book.save(content)
+    return content.getvalue()
+
+
+def random_table(rng, texts):
+    """Pairs, and the lines of an untidy table that holds them."""
+    pairs = [
+        (text + "".join(rng.sample(ORNAMENTS, rng.choice([0, 0, 1, 3]))), TEAMS[row % 3])
+        for row, text in enumerate(rng.sample(texts, rng.randint(9, 30)))
+    ]
+    lines = [[rng.choice(["text", "Text ", "MESSAGE"]), rng.choice(["label", "Category"]), "id", "note"]]
+    lines += [[text, label, str(row), rng.choice(["", "1,5", "ok"])] for row, (text, label) in enumerate(pairs)]
+    lines[1][1] = " Billing"
+    order = [0, 1, 2, 3][: rng.randint(2, 4)]
+    rng.shuffle(order)
+    lines = [[line[column] for column in order] for line in lines]
+    lines.insert(rng.randint(2, len(lines)), rng.choice([[], [""] * len(order)]))
+    return pairs, [*rng.choice([[], [], [["Tickets, May"]], [["Tickets"], []], [["Exported", "today"], []]]), *lines]
+
+
+@pytest.mark.parametrize("seed", range(80))
+def test_any_way_to_save_a_table_reads_the_same(read, tickets, seed):
+    rng = random.Random(seed)
+    pairs, lines = random_table(rng, tickets[0])
+    if seed % 10 == 0:
+        assert read(workbook(Tickets=lines)) == pairs
+        return
+    text, delimiter = io.StringIO(), rng.choice(",;\t|")
+    text.write(rng.choice(["", "", f"sep={delimiter}\n"]))
+    quoting, ending = rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]), rng.choice(["\n", "\r\n"])
+    csv.writer(text, delimiter=delimiter, quoting=quoting, lineterminator=ending).writerows(lines)
+    assert read(text.getvalue().encode(rng.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"]))) == pairs
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_damaged_file_is_read_or_refused_with_a_message(read, seed):
+    rng = random.Random(seed)
+    records = "\n".join(json.dumps({"text": text, "label": label}) for text, label in PAIRS)
+    originals = [f"text,label\n{BODY}".encode(rng.choice(["utf-8", "utf-16"])), records.encode()]
+    content = bytearray(rng.choice([*originals, workbook(Tickets=[["text", "label"], *PAIRS])]))
+    for _ in range(rng.randint(1, 8)):
+        content[rng.randrange(len(content))] = rng.choice(b'\0",\n{[\xff\xd8')
+    with contextlib.suppress(InputError):
+        read(bytes(content[: rng.choice([None, rng.randrange(len(content))])]))
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ("\n".join(json.dumps({"label": label, "text": text}) for text, label in PAIRS), []),
+        (json.dumps([{"text": text, "label": label} for text, label in PAIRS], indent=2), []),
+        ("text, label\n" + "".join(f'"{text}", "{label}"\n' for text, label in PAIRS), []),
+        (f"text,label\n{BODY}text,label\nnot labelled yet,\n,sales\nbroken lookup,#N/A\n", []),
+        (f"Feedback\ntext,label\n{BODY}".replace("\n", "\r"), []),
+        (f"text,label\n{BODY}".replace("billing", "Billing.", 1), []),
+        (f"Export\nwhat,queue\n{BODY}", ["--text-column", "WHAT"]),
+        (f"Feedback\n\nwhat,queue\n{BODY}".replace(" ", "\xa0"), ["--text-column", "what"]),
+        (BODY, ["--header-row", "0", "--text-column", "1"]),
+        (f"text,label\n{BODY}".replace(",", ":"), ["--delimiter", ":"]),
+        (
+            workbook(Notes=[["Read me"], ["first"]], Data=[[], [None, "text", "label"], *([None, *p] for p in PAIRS)]),
+            [],
+        ),
+        (workbook(Old=[["text", "label"], ["a", "b"]], New=[["text", "label"], *PAIRS]), ["--sheet", "new"]),
+    ],
+    ids=lambda value: "" if isinstance(value, list) else type(value).__name__,
+)
+def test_other_forms(read, content, options):
+    assert read(content, *options) == PAIRS
+
+
+@pytest.mark.parametrize(
+    ("typed", "labels"),
+    [
+        (["1", "1.0", " 0", "-1"], [1, 1, 0, -1]),
+        (["TRUE", "true", "False"], [True, True, False]),
+        (["01", "1", "1.5"], ["01", "1", "1.5"]),
+        (["N/A", "None", "n/a"], ["n/a", "None", "n/a"]),
+        (["Café", "Cafe\u0301", "tea"], ["Café", "Café", "tea"]),
+    ],
+)
+def test_labels(read, typed, labels):
+    found = [label for _, label in read("text;label\n" + "".join(f"some text;{each}\n" for each in typed))]
+    assert list(map(repr, found)) == list(map(repr, labels))
+
+
+def test_columns_are_told_by_their_values_and_the_choice_is_said(read, capsys):
+    pairs = read("ticket,wording,queue\n" + "".join(f"{n},help with {n},{TEAMS[n % 2]}\n" for n in range(6)))
+    assert pairs[0] == ("help with 0", "billing")
+    assert "'wording' as --text-column" in capsys.readouterr().err
+
+
+def test_unquoted_tsv_keeps_its_quotes(read):
+    assert read('text\tlabel\n"Great" film\tgood\n" so dull\tbad\nfine\tgood\n')[1] == ('" so dull', "bad")
+
+
+def test_one_column_needs_no_quotes(bayespe, saved):
+    texts = ["Hello, I was charged twice", "Hi, it crashes", "Well, how much?"]
+    run = bayespe("predict", saved, "-", stdin="\n".join(["text", *texts]).encode())
+    assert [row["text"] for row in run.rows] == texts
+    assert "--header-row 0" in bayespe("predict", saved, "-", stdin=b"I was charged twice\nIt crashes a lot\n").err
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("text,label\n", "no row with both"),
+        ("text,label\na,b\nc,b\n", "1 different labels"),
+        ("text,label\n" + "".join(f"a,{n}\n" for n in range(50)), "check --label-column"),
+        (f"text,label\n{BODY}\nunquoted, comma,sales\n", "Row 7 .* 3 cells"),
+        (f'text,label\n"unclosed,sales\n{BODY}', "Row 2 .* quote"),
+        ("text,text,label\na b,c d,e\n", "--text-column.*'text', 'text', 'label'"),
+        ("a,b,label\nsome words,more words,x\n", "--text-column"),
+        ("".join(f"help me with number {n},{TEAMS[n % 2]}\n" for n in range(9)), "--header-row 0"),
+        ('{"text": "a", "label": "b"}\n{"text": \n', "Row 2 .* JSON"),
+        (workbook(A=[["text"], ["a"]], B=[["text"], ["b"]]), "--sheet: 'A', 'B'"),
+        (b"\xd0\xcf\x11\xe0 an old workbook", "as .xlsx"),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "bytes",
+)
+def test_refusals_say_where_and_what_to_do(read, content, message):
+    with pytest.raises(InputError, match=message):
+        read(content)
+
+
+def test_accents_after_the_sample_are_never_misread(read):
+    content = "text,label\n" + f"{'plain words ' * 100},billing\n" * 200 + "café,sales\n"
+    assert read(content)[-1][0] == "café"
+    with pytest.raises(InputError, match=r"Line 202 .*--encoding"):
+        read(content.encode("cp1252"))
+    assert read(content.encode("cp1252"), "--encoding", "windows-1252")[-1][0] == "café"
+
+
+@pytest.mark.parametrize(("module", "limit"), [(labelled, "MAX_ROWS"), (decoding, "MAX_LINE_CHARS")])
+def test_limits(read, monkeypatch, module, limit):
+    monkeypatch.setattr(module, limit, 3)
+    with pytest.raises(InputError, match=r"over .*3 "):
+        read(f"text,label\n{BODY}")
