@@ -42,7 +42,7 @@ def _metrics(probabilities: Floats, y: Indices, counts: Floats) -> dict[str, Flo
         areas = np.array([_area_under_roc(probabilities[:, label], y == label, counts) for label in np.unique(y)])
         return {
             "accuracy": correct @ counts / rows,
-            "macro_f1": np.nanmean(2 * _sums(counts, y, labels, 1.0 * correct) / mentions, axis=0),
+            "macro_f1": np.nanmean(2 * _sums(counts, y, labels, correct) / mentions, axis=0),
             "nll": -np.log(np.maximum(of_truth, np.finfo(np.float64).eps)) @ counts / rows,
             "ece": gaps.sum(axis=0) / rows,
             "mce": np.nanmax(gaps / _sums(counts, bins, _BINS), axis=0),
@@ -56,14 +56,14 @@ def _area_under_roc(scores: Floats, positive: Flags, counts: Floats) -> Floats:
     # Odd places tie with a positive row's score, and even places lie between two such scores.
     places = np.searchsorted(levels, scores, "left") + np.searchsorted(levels, scores, "right")
     own = _sums(counts[positive], level_of, len(levels))
-    others = _sums(counts, places, 2 * len(levels) + 1, 1.0 - positive)
+    others = _sums(counts, places, 2 * len(levels) + 1, ~positive)
     beaten = others.cumsum(axis=0)[1::2] - others[1::2] / 2
     return np.asarray((own * beaten).sum(axis=0) / (own.sum(axis=0) * others.sum(axis=0)))
 
 
-def _sums(counts: Floats, groups: Indices, size: int, values: Floats | None = None) -> Floats:
+def _sums(counts: Floats, groups: Indices, size: int, values: Floats | Flags | None = None) -> Floats:
     """The rows' values, or else their number, summed by group: [groups, resamples]."""
     from scipy.sparse import csc_array
 
-    values = np.ones(len(groups)) if values is None else values
+    values = np.ones(len(groups)) if values is None else values.astype(np.float64)
     return np.asarray(csc_array((values, groups, np.arange(len(groups) + 1)), shape=(size, len(groups))) @ counts)

@@ -49,7 +49,9 @@ def errors_by_label(answers: Answers, rows: Rows, labels: Sequence[Any]) -> list
     totals = wrong.sum(axis=1)
     np.fill_diagonal(wrong, 0)
     return [
-        LabelErrors(label=label, rows=total, errors=row.sum(), taken_for=labels[row.argmax()] if row.any() else None)
+        LabelErrors(
+            label=label, rows=total, errors=row.sum(), taken_for=labels[int(row.argmax())] if row.any() else None
+        )
         for label, total, row in zip(labels, totals, wrong, strict=True)
     ]
 

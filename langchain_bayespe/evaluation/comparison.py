@@ -1,6 +1,6 @@
 """Comparing a classifier with its baselines."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,11 @@ from langchain_bayespe.evaluation.breakdown import WeightedPrompt, confident_mis
 from langchain_bayespe.evaluation.folds import split
 from langchain_bayespe.evaluation.measures import Measures
 from langchain_bayespe.evaluation.methods import Combined
+from langchain_bayespe.evaluation.notes import on_answers, on_rows
 from langchain_bayespe.evaluation.results import METHOD_TITLES, Evaluation
-from langchain_bayespe.evaluation.scored import Answers, Scored
+from langchain_bayespe.evaluation.scored import Scored
 from langchain_bayespe.evaluation.self_assessment import self_assessed
 from langchain_bayespe.prompts.rows import Rows
-from langchain_bayespe.settings import Snapshot
 from langchain_bayespe.stats import Method
 from langchain_bayespe.stats.arguments import check_share
 from langchain_bayespe.stats.arrays import Indices
@@ -99,7 +99,7 @@ def evaluate(
     return Evaluation(
         verdict=f"{verdict.headline} {verdict.basis}",
         protocol="held-out" if own_fit else "cross-validation",
-        notes=list(_notes(snapshot, rows, traffic, ours, folds, held_out=own_fit is not None)),
+        notes=[*on_rows(snapshot, rows, traffic, folds, held_out=own_fit is not None), *on_answers(answers, scored.y)],
         rows=len(rows.y),
         max_error=verdict.max_error,
         confidence_level=confidence_level,
@@ -128,32 +128,3 @@ def _places(sample: Rows, rows: Rows) -> Indices:
     """Where the sample's rows stand. Copies of a text get the same answer, so any of them will do."""
     places = {row: place for place, row in enumerate(zip(rows.texts, rows.y, strict=True))}
     return np.array([places[row] for row in zip(sample.texts, sample.y, strict=True)], dtype=np.intp)
-
-
-def _notes(
-    snapshot: Snapshot, rows: Rows, traffic: Rows, ours: Answers, folds: int, *, held_out: bool
-) -> Iterator[str]:
-    count = len(rows.y)
-    if held_out:
-        yield (
-            f"The classifier is judged as it is served, on {count} rows that it was not fitted on (it was fitted on "
-            f"{len(snapshot.state.ledger.fitted)}). Baselines that need fitting are cross-validated on these rows, "
-            f"in {folds} folds, so each is fitted on about {count - count // folds}."
-        )
-    else:
-        yield f"Cross-validated on {count} rows: each of {folds} folds is answered by a fit on the others."
-        if snapshot.state.fit:
-            yield "The classifier was fitted on some of these rows, so its own fit is not the one judged."
-        if snapshot.certificate:
-            yield f"Its own certificate, not tested here: {snapshot.certificate}."
-    if snapshot.ensemble.serving.class_prior is not None:
-        yield (
-            f"The verdict rests on {len(traffic.y)} rows sampled to match class_prior. The other figures use all "
-            "rows, and count against class_prior where their label mix differs from it."
-        )
-    if copies := count - len(set(rows.fingerprints)):
-        yield f"{copies} rows repeat another's text. Unless real traffic repeats as much, the intervals are too narrow."
-    if unreadable := int((~ours.readable).sum()):
-        yield f"The model named none of the labels for {unreadable} rows. They are never accepted."
-    if absent := len(snapshot.label_values) - len(set(rows.y)):
-        yield f"No row has {absent} of the {len(snapshot.label_values)} labels, so nothing is known about those."

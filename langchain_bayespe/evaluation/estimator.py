@@ -14,8 +14,8 @@ from langchain_bayespe.prompts.labels import Label, label_indices, plain
 from langchain_bayespe.stats.arrays import Floats
 
 with needs_extra("sklearn"):
-    from sklearn.base import BaseEstimator, ClassifierMixin
-    from sklearn.utils.validation import check_is_fitted
+    from sklearn.base import BaseEstimator, ClassifierMixin  # type: ignore[import-untyped]
+    from sklearn.utils.validation import check_is_fitted  # type: ignore[import-untyped]
 
 
 class BayesPEEstimator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]

@@ -98,10 +98,10 @@ class Monitor:
                 f"A monitor needs at least {_FEWEST_ROWS} reference predictions; got {len(reference)}. "
                 "Pass classifier.batch(inputs) for a few hundred typical inputs."
             )
-        self._labels = sorted(_probabilities(reference[0]), key=str)
-        self._reference = [self._read(prediction) for prediction in reference]
+        self._labels: list[Any] = sorted(_probabilities(reference[0]), key=str)
+        self._reference: list[_Seen] = [self._read(prediction) for prediction in reference]
         self._recent: deque[_Seen] = deque(maxlen=int(window))
-        self._lock = threading.Lock()
+        self._lock: threading.Lock = threading.Lock()
 
     def observe(self, predictions: Observed) -> Observed:
         """Record a prediction or a list of them, and hand it on unchanged, so that it can end a chain."""
@@ -164,7 +164,7 @@ def _shifts(reference: Sequence[_Seen], recent: Sequence[_Seen], labels: Sequenc
     from scipy.stats import fisher_exact, ks_2samp
 
     def share(name: str, before: int, now: int, tests: int) -> Shift:
-        p_value = fisher_exact([[before, len(reference) - before], [now, len(recent) - now]]).pvalue
+        p_value = fisher_exact(np.array([[before, len(reference) - before], [now, len(recent) - now]])).pvalue
         return Shift(name=name, before=before / len(reference), now=now / len(recent), p_value=min(p_value * tests, 1))
 
     before, now = (np.array([each.probabilities for each in rows]) for rows in (reference, recent))

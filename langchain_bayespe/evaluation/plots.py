@@ -104,8 +104,9 @@ def _chart(x_label: str, y_label: str) -> tuple[Figure, Axes]:
 
 
 def _line(axes: Axes, name: str, x: list[float], y: list[float], marker: str = "") -> None:
-    width = 2.4 if name == "ours" else 1.3
-    axes.plot(x, y, color=_COLOURS[name], linewidth=width, marker=marker, markersize=4, label=METHOD_TITLES[name])
+    [line] = axes.plot(x, y, color=_COLOURS[name], marker=marker, markersize=4, label=METHOD_TITLES[name])
+    # The paper's method often picks one prompt, and a solid line would then hide that prompt's.
+    line.set(linewidth=2.4 if name == "ours" else 1.4, linestyle="--" if name == "paper" else "-")
 
 
 def _in_percent(axes: Axes) -> None:

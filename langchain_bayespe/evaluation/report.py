@@ -2,12 +2,14 @@
 
 import base64
 import io
+from bisect import bisect_left
+from html import escape
 from importlib.resources import files
 from typing import TYPE_CHECKING
 
 from langchain_bayespe.evaluation import plots
 from langchain_bayespe.evaluation.display import Markup, Table, number, percent, tag
-from langchain_bayespe.evaluation.measures import METRICS, Estimate
+from langchain_bayespe.evaluation.measures import METRICS, Estimate, RiskCoverage
 from langchain_bayespe.evaluation.results import METHOD_TITLES, Evaluation
 
 if TYPE_CHECKING:
@@ -24,6 +26,7 @@ _METHOD_DEFINITIONS = {
     "ours": "With its own method, budget, early stop and class prior.",
 }
 _PROMPT_CHARS = 600
+_COVERAGES = (0.25, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 
 
 def page(evaluation: Evaluation) -> str:
@@ -76,15 +79,28 @@ def _coverage(evaluation: Evaluation) -> Markup:
     point = evaluation.operating_point
     finding = "No threshold qualifies on these rows."
     if point:
-        finding = (
-            f"From a confidence of {point.threshold:.3f}, {point.coverage:.0%} of the rows are accepted, and "
-            f"{point.observed_error:.1%} of those are wrong."
-        )
+        where = f"From a confidence of {point.threshold:.3f}" if point.threshold else "With no threshold"
+        finding = f"{where}, {point.coverage:.0%} of the rows are accepted, {point.observed_error:.1%} of them wrongly."
     return _section(
         "How much can be automated?",
-        f"{finding} A promise needs a margin for chance, so it stops short of where the curve meets the target.",
-        tag("div", _chart(plots.accuracy_by_coverage(evaluation), "Accuracy against coverage"), class_="charts"),
+        f"{finding} A promise needs a margin for chance: being above the target line is not enough.",
+        tag(
+            "div",
+            _chart(plots.accuracy_by_coverage(evaluation), "Accuracy against coverage"),
+            _thresholds(evaluation.methods["ours"].risk_coverage),
+            class_="charts",
+        ),
     )
+
+
+def _thresholds(curve: RiskCoverage) -> Markup:
+    places = {bisect_left(curve.coverage, share) for share in _COVERAGES} | {len(curve.coverage) - 1}
+    rows = [
+        [f"{curve.coverage[place]:.0%}", f"{curve.risk[place]:.1%}", f"{curve.thresholds[place]:.3f}"]
+        for place in sorted(places.intersection(range(len(curve.coverage))))
+    ]
+    caption = tag("figcaption", "This classifier, as seen on these rows")
+    return tag("figure", caption, Table(["Accepted", "Wrong", "From confidence"], rows).html())
 
 
 def _prompts(evaluation: Evaluation) -> Markup:
@@ -95,7 +111,7 @@ def _prompts(evaluation: Evaluation) -> Markup:
     averaged = ", averaged over the folds" if evaluation.protocol == "cross-validation" else ""
     return _section(
         "Which prompts count?",
-        f"Each prompt's weight{averaged}. Examples are not shown.",
+        f"Each prompt's weight among the prompts{averaged}. Examples are not shown.",
         tag("div", Table(["Prompt", "Weight"], rows).html(), class_="prompts"),
     )
 
@@ -110,9 +126,9 @@ def _labels(evaluation: Evaluation) -> Markup:
     present = [each for each in evaluation.labels if each.rows]
     rows = [
         [
-            str(each.label),
+            _breakable(each.label),
             _bar(each.errors / each.rows, f"{each.errors} of {each.rows}"),
-            "" if each.taken_for is None else str(each.taken_for),
+            "" if each.taken_for is None else _breakable(each.taken_for),
         ]
         for each in sorted(present, key=lambda each: -each.errors / each.rows)
     ]
@@ -121,6 +137,11 @@ def _labels(evaluation: Evaluation) -> Markup:
         "By true label, over all rows, accepted or not.",
         tag("div", Table(["Label", "Wrong", "Mostly taken for"], rows).html(), class_="labels"),
     )
+
+
+def _breakable(label: object) -> Markup:
+    """Browsers don't wrap a name such as card_payment_fee_charged at its underscores."""
+    return Markup(escape(str(label)).replace("_", "_<wbr>"))
 
 
 def _mistakes(evaluation: Evaluation) -> Markup:
