@@ -80,7 +80,7 @@ class Scorer:
                 lambda reply: through_gate(backend, partial(backend.next_tokens, prompt, reply, labels)),
                 labels,
                 lead=prompt.label_lead,
-                continues=self.identity.continues,
+                model=self.identity,
             )
             return await self._cached(key, walk)
         raise ConfigurationError(f"{backend!r} must extend ExactBackend or RemoteBackend.")

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from langchain_bayespe.backends.base import Position, Reading
+from langchain_bayespe.backends.base import ModelIdentity, Position, Reading
 from langchain_bayespe.runtime import together
 from langchain_bayespe.scoring.spelling import Match, spellings, with_thinking_closed
 from langchain_bayespe.scoring.tokens import probabilities
@@ -18,6 +18,10 @@ Ask = Callable[[str], Awaitable[list[Position]]]
 
 _WORTH_FOLLOWING = 0.05
 _NEGLIGIBLE = 1e-3
+# With few labels on a server that has no cap, a branch matters once it could move any label's score by this.
+_THOROUGH_ERROR = 0.004
+_THOROUGH_LABELS = 10
+_UNCAPPED = 100
 _MAX_CALLS = 12
 _MAX_DEPTH = 24
 # Fewer letters than this may as well start another word: "the" is no evidence for "theft".
@@ -31,9 +35,10 @@ class _Branch(NamedTuple):
     probability: float
 
 
-async def read_top_tokens(ask: Ask, labels: tuple[str, ...], *, lead: str, continues: bool) -> Reading:
+async def read_top_tokens(ask: Ask, labels: tuple[str, ...], *, lead: str, model: ModelIdentity) -> Reading:
     """Score the labels. `ask(reply)` gives the positions after a reply; `lead` stands before a label."""
-    tally = _Tally(labels, lead if continues else None)
+    thorough = model.continues and (model.top_tokens or 0) >= _UNCAPPED and len(labels) <= _THOROUGH_LABELS
+    tally = _Tally(labels, lead if model.continues else None, thorough=thorough)
     known: dict[str, Position] = {}
     calls = 0
 
@@ -49,10 +54,8 @@ async def read_top_tokens(ask: Ask, labels: tuple[str, ...], *, lead: str, conti
     branches = [_Branch("", Match("", tuple(range(len(labels))), None, at_word_end=False), 1.0)]
     unfollowed: list[_Branch] = []
     for _ in range(_MAX_DEPTH):
-        if continues:
-            at_stake = sum(tally.seen) + sum(branch.probability for branch in branches)
-            least = max(_WORTH_FOLLOWING * at_stake, _NEGLIGIBLE)
-            wanted = [each.reply for each in branches if each.probability >= least and each.reply not in known]
+        if model.continues:
+            wanted = [branch.reply for branch in tally.worth_following(branches) if branch.reply not in known]
             await together(map(learn, wanted[: _MAX_CALLS - calls]))
         unfollowed += [branch for branch in branches if branch.reply not in known]
         branches = [
@@ -67,11 +70,30 @@ async def read_top_tokens(ask: Ask, labels: tuple[str, ...], *, lead: str, conti
 class _Tally:
     """The probability that each label was seen to get, and what it may have got unseen."""
 
-    def __init__(self, labels: tuple[str, ...], lead: str | None) -> None:
+    def __init__(self, labels: tuple[str, ...], lead: str | None, *, thorough: bool) -> None:
         self._match = spellings(labels).match
         self._lead = lead
+        self._thorough = thorough
         self.seen = [0.0] * len(labels)
         self._unseen = [0.0] * len(labels)
+
+    def worth_following(self, branches: list[_Branch]) -> list[_Branch]:
+        """The branches that are likely enough to spend a request on."""
+        if self._thorough:
+            return [
+                branch
+                for branch in branches
+                if not branch.match.key
+                or branch.probability >= _THOROUGH_ERROR * min(self.seen[label] for label in _candidates(branch.match))
+            ]
+        at_stake = sum(self.seen) + sum(branch.probability for branch in branches)
+        return [branch for branch in branches if branch.probability >= max(_WORTH_FOLLOWING * at_stake, _NEGLIGIBLE)]
+
+    def _decided(self, match: Match) -> int | None:
+        """The label that the reply has settled on."""
+        first, *others = _candidates(match)
+        telling = match.at_word_end or len(match.key) >= _TELLING_LETTERS or not match.key.isascii()
+        return first if not others and (match.complete is not None or (telling and not self._thorough)) else None
 
     def add(self, branch: _Branch, position: Position) -> list[_Branch]:
         """Share out a branch by its next tokens. Returns the branches that are still open."""
@@ -94,7 +116,7 @@ class _Tally:
                 continue
             if child.match.key:
                 named.update(_candidates(child.match))
-            if (label := _decided(child.match)) is None:
+            if (label := self._decided(child.match)) is None:
                 still_open.append(child)
             else:
                 self.seen[label] += child.probability
@@ -141,13 +163,6 @@ class _Tally:
 
 def _candidates(match: Match) -> tuple[int, ...]:
     return match.open if match.complete is None else (*match.open, match.complete)
-
-
-def _decided(match: Match) -> int | None:
-    """The label that the reply has settled on."""
-    first, *others = _candidates(match)
-    telling = match.at_word_end or len(match.key) >= _TELLING_LETTERS or not match.key.isascii()
-    return first if telling and not others else None
 
 
 def _is_other_word(fragment: _Branch, siblings: list[_Branch]) -> bool:

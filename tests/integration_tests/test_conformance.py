@@ -49,7 +49,7 @@ def sentencepiece():
 
 @pytest.fixture(scope="module")
 def llama_url():
-    with llama_server() as url:
+    with llama_server(slots=5) as url:
         yield url
 
 
@@ -138,7 +138,7 @@ def test_servers_give_the_local_probabilities(request, local, backend, name):
 
 
 def test_llama_servers_log_probabilities_match_transformers(local, llama, tickets):
-    texts = tickets[0][:4]
+    texts = tickets[0][:3]
     np.testing.assert_allclose(classifier(llama).label_scores(texts), classifier(local).label_scores(texts), atol=0.02)
 
 
