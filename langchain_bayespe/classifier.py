@@ -293,5 +293,6 @@ class BayesPEClassifier(StepRunnable[ClassifierInput, Prediction], ClassifierSet
         if args_schema or options.get("arg_types"):
             return super().as_tool(args_schema, **options)
         if fields := snapshot.ensemble.fields:
-            return super().as_tool(**options | {"arg_types": dict.fromkeys(fields, str)})
+            options["arg_types"] = dict.fromkeys(fields, str)
+            return super().as_tool(**options)
         return self.with_types(input_type=str).as_tool(**options)

@@ -216,7 +216,7 @@ class ClassifierSettings(RunnableSerializable[ClassifierInput, Prediction]):
 
     @property
     def weights(self) -> list[float]:
-        """One weight for each prompt, in order. A prompt with weight 0 is never asked."""
+        """One weight for each prompt, in order; 0 for a prompt that is dropped."""
         ensemble = self.snapshot().ensemble
         no_scores = np.empty((0, count_variants(self.instructions), len(ensemble.setup.labels)))
         combiner = ensemble.fit.combiner if ensemble.fit else fit_combiner(no_scores, [], self.method)

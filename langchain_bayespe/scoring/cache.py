@@ -9,6 +9,9 @@ from cachetools import LRUCache
 from langchain_bayespe.backends.base import Reading
 from langchain_bayespe.errors import ConfigurationError
 
+# Renamed whenever scores are read in a new way, so that old ones are not served.
+_TABLE = "readings_1"
+
 _MEMORY_BYTES = 32 * 2**20
 _ENTRY_BYTES = 600
 _SCORE_BYTES = 32
@@ -38,13 +41,13 @@ class DiskCache:
             self._database = sqlite3.connect(path, isolation_level=None, timeout=30, check_same_thread=False)
             self._database.executescript(
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
-                "CREATE TABLE IF NOT EXISTS readings (key TEXT PRIMARY KEY, reading TEXT) WITHOUT ROWID"
+                f"CREATE TABLE IF NOT EXISTS {_TABLE} (key TEXT PRIMARY KEY, reading TEXT) WITHOUT ROWID"
             )
         except (OSError, sqlite3.Error) as error:
             raise ConfigurationError(f"{path} can't be the score cache ({error}). Name a new file.") from error
 
     def get(self, key: str) -> Reading | None:
-        row = self._database.execute("SELECT reading FROM readings WHERE key = ?", (key,)).fetchone()
+        row = self._database.execute(f"SELECT reading FROM {_TABLE} WHERE key = ?", (key,)).fetchone()
         if row is None:
             return None
         scores, *rest = json.loads(row[0])
@@ -52,4 +55,4 @@ class DiskCache:
 
     def put(self, key: str, reading: Reading) -> None:
         stored = json.dumps([reading.scores, reading.mass, reading.said, reading.calls])
-        self._database.execute("INSERT OR REPLACE INTO readings VALUES (?, ?)", (key, stored))
+        self._database.execute(f"INSERT OR REPLACE INTO {_TABLE} VALUES (?, ?)", (key, stored))

@@ -7,7 +7,7 @@ import numpy as np
 
 from langchain_bayespe.backends.base import ExactBackend, Reading
 from langchain_bayespe.prompts.prompt import Prompt
-from langchain_bayespe.scoring.spelling import spellings, with_thinking_closed
+from langchain_bayespe.scoring.spelling import hides_the_labels, spellings, with_thinking_closed
 
 _MAX_DECORATION_TOKENS = 3
 
@@ -19,7 +19,7 @@ async def read_exact(backend: ExactBackend, prompt: Prompt, labels: tuple[str, .
     for _ in range(_MAX_DECORATION_TOKENS):
         decoration += with_thinking_closed(last.said)
         weight *= last.said_probability
-        if not weight or not (match := spellings(labels).match(decoration)) or match.key:
+        if not hides_the_labels(weight, total.mass) or not (match := spellings(labels).match(decoration)) or match.key:
             break
         last = await backend.read(replace(prompt, prefill=prompt.prefill + decoration), labels)
         scores = np.logaddexp(total.scores, np.add(last.scores, math.log(weight)))

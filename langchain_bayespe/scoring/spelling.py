@@ -63,6 +63,11 @@ class Spellings:
         return next((self._whole[key] for end in ends[::-1] if (key := spelling_key(text[:end])) in self._whole), None)
 
 
+def hides_the_labels(decoration: float, labels: float) -> bool:
+    """Whether decoration leaves the labels so little probability that reading past it is worth a request."""
+    return decoration > 5 * labels
+
+
 def with_thinking_closed(token: str) -> str:
     """The token, followed at once by the end of the think block if it opens one."""
     return f"{token}\n\n</think>\n\n" if token.strip() == "<think>" else token

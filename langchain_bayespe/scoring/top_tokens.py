@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from langchain_bayespe.backends.base import ModelIdentity, Position, Reading
 from langchain_bayespe.runtime import together
-from langchain_bayespe.scoring.spelling import Match, spellings, with_thinking_closed
+from langchain_bayespe.scoring.spelling import Match, hides_the_labels, spellings, with_thinking_closed
 from langchain_bayespe.scoring.tokens import probabilities
 
 Ask = Callable[[str], Awaitable[list[Position]]]
@@ -79,15 +79,16 @@ class _Tally:
 
     def worth_following(self, branches: list[_Branch]) -> list[_Branch]:
         """The branches that are likely enough to spend a request on."""
-        if self._thorough:
-            return [
-                branch
-                for branch in branches
-                if not branch.match.key
-                or branch.probability >= _THOROUGH_ERROR * min(self.seen[label] for label in _candidates(branch.match))
-            ]
-        at_stake = sum(self.seen) + sum(branch.probability for branch in branches)
-        return [branch for branch in branches if branch.probability >= max(_WORTH_FOLLOWING * at_stake, _NEGLIGIBLE)]
+        on_labels = sum(self.seen) + sum(branch.probability for branch in branches if branch.match.key)
+
+        def matters(branch: _Branch) -> bool:
+            if not branch.match.key:
+                return hides_the_labels(branch.probability, on_labels)
+            if self._thorough:
+                return branch.probability >= _THOROUGH_ERROR * min(self.seen[at] for at in _candidates(branch.match))
+            return branch.probability >= max(_WORTH_FOLLOWING * on_labels, _NEGLIGIBLE)
+
+        return list(filter(matters, branches))
 
     def _decided(self, match: Match) -> int | None:
         """The label that the reply has settled on."""

@@ -44,6 +44,8 @@ def test_the_examples_run(page, tickets, tmp_path, monkeypatch):
         "other_texts": texts[50:350],
         "other_labels": labels[50:350],
         "triage": classifier(model).fit(texts[:50], labels[:50]),
+        "scores": classifier(model).label_scores(texts[:100]),
+        "y": [TEAMS.index(label) for label in labels[:100]],
         "retriever": RunnableLambda(lambda _: [Document("Refunds take five days.")]),
         "questions": [f"Question {number}?" for number in range(200)],
         **dict.fromkeys(

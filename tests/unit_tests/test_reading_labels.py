@@ -4,7 +4,9 @@ import random
 
 import pytest
 
-from tests.support import TEAMS, read_once
+from langchain_bayespe import FakeModel
+from langchain_bayespe.backends.base import Reading
+from tests.support import TEAMS, classifier, read_once
 
 approx = pytest.approx
 
@@ -89,6 +91,22 @@ def test_a_common_word_is_no_evidence_for_a_label_that_it_starts():
 def test_decoration_before_the_label_is_stepped_over(token, written):
     found, _ = read_once(["yes", "no"], {"": {token: 0.9, " no": 0.1}, written: {"Yes": 0.8, "No": 0.2}})
     assert found == approx({"yes": 0.72, "no": 0.28})
+
+
+def test_decoration_costs_no_request_while_the_labels_are_plain_to_see():
+    found, prediction = read_once(["yes", "no"], {"": {' "': 0.6, " yes": 0.3, " no": 0.1}})
+    assert (found, prediction["calls"]) == (approx({"yes": 0.3, "no": 0.1}), 1)
+
+
+def test_a_local_model_is_read_past_decoration_too():
+    class Bold(FakeModel):
+        async def read(self, prompt, labels):
+            if prompt.prefill.endswith("**"):
+                return await super().read(prompt, labels)
+            return Reading((-20.0, -20.0), mass=0.0, said=" **", said_probability=0.9)
+
+    prediction = classifier(Bold({"x": {"yes": 0.8, "no": 0.2}}), labels=["yes", "no"]).invoke("x")
+    assert (prediction["confidence"], prediction["label_mass"]) == approx((0.8, 0.9))
 
 
 @pytest.mark.parametrize("seed", range(15))
