@@ -1,6 +1,6 @@
 """The default combiner against the paper's method, on recorded scores: 50 fitting rows, 10 draws.
 
-Run with `python benchmarks/combiners.py SCORES DATA`. SCORES holds `<task>.*.npz` files with `scores`
+Run with `python -m benchmarks.combiners SCORES DATA`. SCORES holds `<task>.*.npz` files with `scores`
 [inputs, prompts, labels] and `y`; row i is row i of `DATA/<task>.jsonl`. Exits with 1 if a target is missed.
 
 The priors were chosen on the first half of the rows of sms, snli, sst2, trec, clinc and banking77.
@@ -16,8 +16,8 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import gmean
 from sentence_transformers import SentenceTransformer
-from tasks import EMBEDDER, load_task, print_table
 
+from benchmarks.tasks import EMBEDDER, load_task, print_table
 from langchain_bayespe.stats import fit_combiner
 from langchain_bayespe.stats.metrics import accuracy, ece, nll
 
@@ -29,7 +29,7 @@ TOP_TOKENS = 5
 @cache
 def embed(data: Path, name: str, n_rows: int | None) -> tuple[np.ndarray, np.ndarray]:
     """Vectors of the task's first rows, and of its label names."""
-    task = load_task(data, name)
+    task = load_task(data, name, words=40)  # As the scores were recorded.
     texts = [each if isinstance(each, str) else "\n".join(each.values()) for each in task.inputs[:n_rows]]
     return tuple(np.split(SentenceTransformer(EMBEDDER).encode([*texts, *task.labels]), [len(texts)]))
 

@@ -62,7 +62,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     model, embeddings, results = Transformers(SMALL), RememberedEmbeddings(), {}
     for name in FAIR_TASKS:
-        task = load_task(arguments.data, name, words=20)
+        task = load_task(arguments.data, name)
         asker = runtime.run(classifier_for(task, model, arguments.cache).snapshot().ensemble.asker())
         results[name] = np.array(
             [runtime.run(one_seed(asker, task, embeddings, seed, arguments.rows)) for seed in range(5)]

@@ -8,7 +8,7 @@ from collections import defaultdict
 import numpy as np
 from scipy.special import softmax
 
-from benchmarks.tasks import PAPER_TASKS, SMALL, classifier_for, command_line, draws, load_task, print_table
+from benchmarks.tasks import PAPER_TASKS, SMALL, WORDS, classifier_for, command_line, draws, load_task, print_table
 from langchain_bayespe.cli.models import open_model
 from langchain_bayespe.stats import fit_combiner, metrics
 
@@ -35,7 +35,7 @@ def main() -> None:
         parser.add_argument(option)
     parser.add_argument("--tasks", nargs="+", default=PAPER_TASKS)
     parser.add_argument("--shots", nargs="+", type=int, default=[0, 5])
-    parser.add_argument("--words", type=int, default=40, help="each field is cut to this many")
+    parser.add_argument("--words", type=int, default=WORDS, help="each field is cut to this many")
     arguments = parser.parse_args()
     model, table = open_model(arguments), []
     for shots in arguments.shots:

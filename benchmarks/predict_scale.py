@@ -43,7 +43,7 @@ def measure(command: list[str]) -> tuple[float, float]:
 def compare(folder: Path, url: str, sizes: list[int]) -> None:
     model, saved = ["--model", f"tgi:{url}"], str(folder / "triage.json")
     data = write_tickets(folder / "fit.csv", 50)
-    fit = ["fit", str(data), "--instruction", "Which team?", "--method", "best", "--out", saved]
+    fit = ["fit", str(data), "--instruction", "Which team?", "--method", "best", "--max-prompts", "1", "--out", saved]
     subprocess.run([*BAYESPE, *fit, *model], check=True, stdout=subprocess.DEVNULL)
     results = []
     for size in sizes:

@@ -16,6 +16,7 @@ from langchain_bayespe import BayesPEClassifier
 
 EXAMPLES = range(500, 700)
 DEVELOPMENT = 700
+WORDS = 20
 
 SMALL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 LARGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -56,12 +57,12 @@ class Task:
         return [self.inputs[row] for row in indices], [self.labels[self.y[row]] for row in indices]
 
 
-def load_task(folder: Path, name: str, words: int | None = 40) -> Task:
+def load_task(folder: Path, name: str, words: int | None = WORDS) -> Task:
     """The task, with each field cut to `words` words."""
     rows = [json.loads(line) for line in (folder / f"{name}.jsonl").read_text(encoding="utf-8").splitlines()]
     answers = [row.pop("label") for row in rows]
     labels = sorted(set(answers))
-    fields = [{key: " ".join(text.split()[:words]) for key, text in row.items()} for row in rows]
+    fields = [{key: " ".join(text.split()[:words]) for key, text in row.items() if key != "answers"} for row in rows]
     inputs = [row.get("text", row) for row in fields]
     return Task(name, INSTRUCTIONS[name], labels, inputs, np.array([labels.index(each) for each in answers]))
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -35,6 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         return status
     except KeyboardInterrupt as interrupt:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # A second Ctrl-C ends the clean-up without a traceback.
         return _fail(Exit.INTERRUPTED, "Interrupted.", interrupt)
     except BrokenPipeError:
         # Python flushes standard output once more on exit.

@@ -19,7 +19,7 @@ _TEAMS = {
 }
 _FITTING = slice(50)
 # The baselines ask every prompt about each of these, which is slow on a CPU.
-_HELD_OUT = slice(50, 250)
+_HELD_OUT = slice(50, 150)
 _MAX_ERROR = 0.2
 
 

@@ -55,9 +55,8 @@ def _read_ledger(path: Path) -> Ledger:
 
 def _summarise(classifier: BayesPEClassifier, labels: list[LabelValue], path: Path) -> None:
     counts = ", ".join(f"{label} ({count})" for label, count in sorted(Counter(labels).items()))
-    weights = classifier.weights
     show(f"Read {len(labels):,} labelled rows: {counts}")
-    show(f"Uses {sum(map(bool, weights))} of {len(weights)} prompts")
+    show("Prompt weights: " + ", ".join(f"{weight:.2f}" for weight in classifier.weights))
     if classifier.certificate:
         show(classifier.certificate)
     elif classifier.min_confidence is None:

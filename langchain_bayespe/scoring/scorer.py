@@ -86,12 +86,15 @@ class Scorer:
         raise ConfigurationError(f"{backend!r} must extend ExactBackend or RemoteBackend.")
 
     async def _cached(self, key: str, read: Callable[[], Awaitable[Reading]]) -> Reading:
-        if self._cache is None:
+        cache = self._cache
+        if cache is None:
             return await read()
-        if (reading := self._cache.get(key)) is None:
-            reading = await self._known.work.join(key, read)
-            self._cache.put(key, reading)
-        return reading
+
+        async def read_and_keep() -> Reading:
+            cache.put(key, reading := await read())  # Here, so that it is kept even if its caller has just gone.
+            return reading
+
+        return cache.get(key) or await self._known.work.join((cache, key), read_and_keep)
 
 
 async def needs_codes(backend: Backend, labels: tuple[str, ...]) -> bool:

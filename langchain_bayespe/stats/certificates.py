@@ -97,9 +97,7 @@ def error_bound(errors: int, accepted: int, confidence_level: float = 0.9) -> fl
     return 1.0 if errors == accepted else float(betaincinv(errors + 1, accepted - errors, confidence_level))
 
 
-def advise(
-    confidence: ArrayLike, correct: ArrayLike, *, max_error: float, confidence_level: float = 0.9
-) -> Advice:
+def advise(confidence: ArrayLike, correct: ArrayLike, *, max_error: float, confidence_level: float = 0.9) -> Advice:
     """Two ways forward for rows on which `certify` returned `None`: more rows, or a looser target."""
     check_share("max_error", max_error)
     check_share("confidence_level", confidence_level)

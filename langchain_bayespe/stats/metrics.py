@@ -109,9 +109,7 @@ def reliability(probabilities: ArrayLike, y: ArrayLike) -> Reliability:
     bins = _bin_of(confidence)
     counts = np.bincount(bins, minlength=_BINS)
     sizes = np.where(counts > 0, counts, np.nan)
-    return Reliability(
-        counts, np.bincount(bins, confidence, _BINS) / sizes, np.bincount(bins, correct, _BINS) / sizes
-    )
+    return Reliability(counts, np.bincount(bins, confidence, _BINS) / sizes, np.bincount(bins, correct, _BINS) / sizes)
 
 
 def risk_coverage(confidence: ArrayLike, correct: ArrayLike) -> RiskCoverage:

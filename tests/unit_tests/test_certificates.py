@@ -183,9 +183,7 @@ def test_resampling_keeps_the_guarantee_under_another_label_mix(label_errors):
     assert np.mean(broken) <= 0.1
 
 
-@pytest.mark.parametrize(
-    ("error_cost", "abstain_cost", "threshold"), [(10, 1, 0.9), (1, 2, 0), (0, 0, 0), (5, 0, 1)]
-)
+@pytest.mark.parametrize(("error_cost", "abstain_cost", "threshold"), [(10, 1, 0.9), (1, 2, 0), (0, 0, 0), (5, 0, 1)])
 def test_cost_threshold_is_where_the_costs_meet(error_cost, abstain_cost, threshold):
     assert cost_threshold(error_cost, abstain_cost) == pytest.approx(threshold)
 

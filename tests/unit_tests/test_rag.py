@@ -122,7 +122,9 @@ def test_the_guard_is_fitted_and_certified_end_to_end():
     with pytest.raises(CertificationError, match="used for fitting"):
         rag.certify([*fitting], lambda question, _: fitting[question], max_error=0.1)
     certificate = rag.certify([*held_out], lambda question, _: held_out[question], max_error=0.1)
-    right = [stated(each)[True] for each, result in zip(traffic, rag.batch([*traffic]), strict=True) if result["answer"]]
+    right = [
+        stated(each)[True] for each, result in zip(traffic, rag.batch([*traffic]), strict=True) if result["answer"]
+    ]
     assert len(right) / len(traffic) == pytest.approx(certificate.coverage, abs=0.06)
     assert sum(right) / len(right) >= 0.9
     rag.answerable.min_confidence = 0.6
