@@ -11,8 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import bdtr, expit, ndtri
 
-from langchain_bayespe.stats.arguments import Flags
-from langchain_bayespe.stats.arrays import Floats
+from langchain_bayespe.stats.arrays import Flags, Floats
 from langchain_bayespe.stats.certificates import certify
 
 MAX_ERROR = 0.1

@@ -7,7 +7,8 @@ from benchmarks.peer import Anyjev
 from benchmarks.tasks import FAIR_TASKS, SMALL, classifier_for, command_line, load_task, print_table
 from langchain_bayespe import Transformers
 
-METHODS = ("One raw prompt", "Default", "Contextual calibration")
+CORRECTIONS = {"Plain average": False, "Default": None, "Full correction": True}
+METHODS = ("One raw prompt", *CORRECTIONS)
 
 
 def by_label(probabilities: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -24,11 +25,11 @@ if __name__ == "__main__":
     for name in FAIR_TASKS:
         task = load_task(arguments.data, name)
         inputs, y = task.inputs[: arguments.rows], task.y[: arguments.rows]
-        plain, corrected = (
-            classifier_for(task, model, arguments.cache, contextual_calibration=on) for on in (False, True)
-        )
-        predictions = [softmax(plain.label_scores(inputs), axis=2)]
-        predictions += [each.predict_proba(inputs)[:, None] for each in (plain, corrected)]
+        unfitted = [
+            classifier_for(task, model, arguments.cache, contextual_calibration=c) for c in CORRECTIONS.values()
+        ]
+        predictions = [softmax(unfitted[0].label_scores(inputs), axis=2)]
+        predictions += [each.predict_proba(inputs)[:, None] for each in unfitted]
         results = [by_label(each, y) for each in predictions]
         theirs = by_label(peer.predict_proba(task, inputs)[:, None], y)
         balanced.append([name, *(accuracy.mean() for accuracy, _ in (*results, theirs))])

@@ -8,8 +8,8 @@ from benchmarks.tasks import SMALL, Task
 
 
 class Anyjev:
-    def __init__(self) -> None:
-        self._backend = HFBackend(SMALL, device="cpu", dtype="bfloat16")
+    def __init__(self, dtype: str) -> None:
+        self._backend = HFBackend(SMALL, device="cpu", dtype=dtype)
 
     def predict_proba(self, task: Task, inputs: list, **options) -> np.ndarray:
         question = Question.choice(task.instruction, task.labels, name="label")

@@ -1,7 +1,7 @@
 """A classifier's settings at one moment, put to work: fitting, and answering round by round."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -19,13 +19,15 @@ from langchain_bayespe.backends.base import Backend
 from langchain_bayespe.errors import ConfigurationError
 from langchain_bayespe.prediction import Outcome
 from langchain_bayespe.prompts.demonstrations import select
+from langchain_bayespe.prompts.labels import spelling_key
 from langchain_bayespe.prompts.variants import Variant, build_variants
 from langchain_bayespe.scoring import vectors
 from langchain_bayespe.scoring.bulk import for_each
 from langchain_bayespe.scoring.scorer import Scorer, needs_codes
 from langchain_bayespe.state import Fit, Serving, Setup
 from langchain_bayespe.stats import Combiner, Policy, fit_combiner
-from langchain_bayespe.stats.bias import bias_against_prior, content_free_bias
+from langchain_bayespe.stats.arrays import Floats
+from langchain_bayespe.stats.bias import bias_against_prior, cautious_bias, content_free_bias
 from langchain_bayespe.values import digest
 
 
@@ -115,9 +117,8 @@ class Ensemble:
             predict = self.policy(combiner).replay
             bias = bias_against_prior(lambda each: predict(each)[0], scores, np.array(self.serving.class_prior))
         else:
-            # The default method learns a better bias from labelled rows.
-            if self.setup.contextual_calibration and not (y and self.setup.method == "calibrated"):
-                bias = content_free_bias(await asker.scores(CONTENT_FREE))
+            if estimate_bias := self._contextual_calibration(labelled=bool(y)):
+                bias = estimate_bias(await asker.scores(CONTENT_FREE))
             members = await self.embed_rows(texts) if y else {}
             corrected = scores if bias is None else scores - bias
             combiner = await asyncio.to_thread(fit_combiner, corrected, y, self.setup.method, **members)
@@ -133,6 +134,16 @@ class Ensemble:
             label_counts=np.bincount(np.array(y, dtype=int), minlength=len(self.setup.labels)).tolist(),
         )
         return fit.model_copy(update={"id": digest(fit.model_dump_json())})
+
+    def _contextual_calibration(self, *, labelled: bool) -> Callable[[Floats], Floats] | None:
+        setup = self.setup
+        if labelled and setup.method == "calibrated":  # It learns a better bias from the rows.
+            return None
+        if setup.contextual_calibration is not None:
+            return content_free_bias if setup.contextual_calibration else None
+        # To a yes-or-no question about nothing, "no" is the right answer and not a bias.
+        yes_or_no = {spelling_key(label.words) for label in setup.labels} in ({"yes", "no"}, {"true", "false"})
+        return cautious_bias if setup.method == "calibrated" and not yes_or_no else None
 
     async def embed_rows(self, texts: Sequence[str]) -> dict[str, Any]:
         """The arguments that make the embeddings a member in `fit_combiner`."""

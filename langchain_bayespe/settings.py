@@ -23,7 +23,7 @@ from langchain_bayespe.prompts.labels import by_label, parse_labels
 from langchain_bayespe.prompts.variants import count_variants
 from langchain_bayespe.state import Serving, Setup, State
 from langchain_bayespe.stats import Method, fit_combiner
-from langchain_bayespe.stats.arrays import check_class_prior
+from langchain_bayespe.stats.arguments import check_class_prior
 from langchain_bayespe.values import digest, explain
 
 MAX_INSTRUCTIONS = 200
@@ -105,8 +105,8 @@ class ClassifierSettings(RunnableSerializable[ClassifierInput, Prediction]):
     input_first: bool = False
     """Put the input before the question, so that all prompts share the cost of a long one."""
 
-    contextual_calibration: bool = False
-    """Divide out what each prompt answers to content-free inputs. For use without labelled rows."""
+    contextual_calibration: bool | None = None
+    """Divide out what each prompt answers to content-free inputs. `None` does so cautiously, until it is fitted."""
 
     cache: bool | Path = True
     """Keep scores in memory (`True`), in an SQLite file at this path, or not at all."""

@@ -20,7 +20,7 @@ class Setup(Value):
     instructions: tuple[str, ...]
     method: Method
     input_first: bool
-    contextual_calibration: bool
+    contextual_calibration: bool | None
     demonstrations: Demonstrations | None
 
 

@@ -43,6 +43,11 @@ def classifier(model=None, **settings):
     return BayesPEClassifier(model=FakeModel(stated_odds) if model is None else model, **settings)
 
 
+def uncorrected(model=None, **settings):
+    """A classifier that asks about its inputs and nothing else, for tests that look at every request."""
+    return classifier(model, contextual_calibration=False, **settings)
+
+
 def logs(**probabilities):
     """Top tokens, each a word after a space."""
     return [(f" {word}", math.log(probability)) for word, probability in probabilities.items()]

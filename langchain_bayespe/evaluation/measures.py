@@ -5,7 +5,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from langchain_bayespe.evaluation.bootstrap import intervals
 from langchain_bayespe.evaluation.scored import Answers
 from langchain_bayespe.stats import metrics
 from langchain_bayespe.stats.arrays import Indices
@@ -82,7 +81,7 @@ class Measures(Value):
     def of(cls, answers: Answers, y: Indices, confidence_level: float, seed: int) -> Self:
         probabilities = answers.probabilities
         estimates = dict.fromkeys(METRICS, Estimate())
-        for name, (low, high) in intervals(probabilities, y, confidence_level, seed).items():
+        for name, (low, high) in metrics.intervals(probabilities, y, confidence_level, seed=seed).items():
             estimates[name] = Estimate(value=METRICS[name].compute(probabilities, y), low=low, high=high)
         bins = zip(*metrics.reliability(probabilities, y), strict=True)
         return cls(

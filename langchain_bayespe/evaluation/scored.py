@@ -12,8 +12,7 @@ from langchain_bayespe.ensemble import Ensemble
 from langchain_bayespe.prediction import READABLE_MASS
 from langchain_bayespe.prompts.rows import Rows
 from langchain_bayespe.stats import Policy
-from langchain_bayespe.stats.arguments import Flags
-from langchain_bayespe.stats.arrays import Floats, Indices
+from langchain_bayespe.stats.arrays import Flags, Floats, Indices
 from langchain_bayespe.stats.bias import content_free_bias
 
 

@@ -1,14 +1,12 @@
-"""Checks of the arrays and shares that certificates, metrics and drift estimates take."""
+"""Checks of the arrays and shares that `stats` takes."""
 
 from numbers import Real
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from langchain_bayespe.errors import ConfigurationError, InputError
-from langchain_bayespe.stats.arrays import Floats, Indices
-
-Flags = NDArray[np.bool_]
+from langchain_bayespe.stats.arrays import Flags, Floats, Indices
 
 # Wide enough for probabilities that were rounded or computed in half precision.
 _SUM_TOLERANCE = 0.01
@@ -43,9 +41,11 @@ def as_distributions(probabilities: ArrayLike) -> Floats:
     return shares
 
 
-def as_label_indices(y: ArrayLike, label_count: int) -> Indices:
-    """Return one label index per row."""
-    indices = _as_numbers("y", y, ("rows",))
+def as_label_indices(y: ArrayLike, label_count: int, rows: int | None = None) -> Indices:
+    """Return one label index per row, for a known number of rows or else for at least one."""
+    indices = _as_numbers("y", y, ("rows",)) if rows is None else _numbers(y, "y")
+    if rows is not None and indices.shape != (rows,):
+        raise InputError(f"y must hold one label for each of the {rows} rows, got the shape {indices.shape}.")
     unknown = ~np.isin(indices, np.arange(label_count))
     _refuse("y", indices, unknown, f"Pass label indices from 0 to {label_count - 1}.")
     return indices.astype(np.intp)
@@ -59,16 +59,65 @@ def as_predictions(probabilities: ArrayLike, y: ArrayLike) -> tuple[Floats, Indi
     return distributions, indices
 
 
-def _as_numbers(name: str, values: ArrayLike, axes: tuple[str, ...]) -> Floats:
-    wanted = f"Pass numbers of shape [{', '.join(axes)}]."
+def check_scores(scores: ArrayLike, shape: tuple[int, int] | None = None) -> Floats:
+    """Scores as [inputs, prompts, labels]; `shape` is the prompts and labels of an earlier fit."""
+    array = _numbers(scores, "scores")
+    if array.ndim != 3 or array.shape[1] < 1 or array.shape[2] < 2:
+        raise InputError(
+            "scores must have the shape [inputs, prompts, labels] with at least one prompt and two labels, "
+            f"got {array.shape}. For a single prompt, pass scores[:, None, :]."
+        )
+    if shape is not None and array.shape[1:] != shape:
+        raise InputError(
+            f"The combiner was fitted on {shape[0]} prompts and {shape[1]} labels, got scores of shape "
+            f"{array.shape}. Pass the same prompts and labels in the same order, or fit again."
+        )
+    return array
+
+
+def check_embeddings(embeddings: ArrayLike, name: str, n_rows: int, width: int | None = None) -> Floats:
+    """Embeddings as [rows, width], scaled to unit length."""
+    array = _numbers(embeddings, name)
+    if array.ndim != 2 or len(array) != n_rows or not array.shape[1] or width not in (None, array.shape[1]):
+        raise InputError(
+            f"{name} must have the shape ({n_rows}, {width or 'dimensions'}), got {array.shape}. "
+            "Pass one vector a row, all from the same embedding model."
+        )
+    if not np.isfinite(array).all():
+        raise InputError(f"{name} must be finite, got {array[~np.isfinite(array)][0]}. Embed that text again.")
+    unit: Floats = array / np.maximum(np.linalg.norm(array, axis=1, keepdims=True), np.finfo(float).tiny)
+    return unit
+
+
+def check_class_prior(class_prior: ArrayLike, n_labels: int) -> Floats:
+    """Shares or counts of the labels, scaled to sum to one."""
+    error = ConfigurationError(
+        f"class_prior must hold a positive share for each of the {n_labels} labels, got {class_prior!r}. "
+        "Give a rare label a small share, or remove a label that never occurs."
+    )
     try:
-        numbers = np.asarray(values, dtype=np.float64)
+        array = np.asarray(class_prior, dtype=np.float64)
+    except (TypeError, ValueError):
+        raise error from None
+    if array.shape != (n_labels,) or not (np.isfinite(array) & (array > 0)).all():
+        raise error
+    shares: Floats = array / array.sum()
+    return shares
+
+
+def _numbers(values: ArrayLike, name: str) -> Floats:
+    try:
+        return np.asarray(values, dtype=np.float64)
     except (TypeError, ValueError) as error:
-        raise InputError(f"{name} is no array of numbers ({error}). {wanted}") from error
+        raise InputError(f"{name} must be a rectangular array of numbers: {error}.") from None
+
+
+def _as_numbers(name: str, values: ArrayLike, axes: tuple[str, ...]) -> Floats:
+    numbers = _numbers(values, name)
     if numbers.size == 0:
         raise InputError(f"{name} is empty. Pass at least one row.")
     if numbers.ndim != len(axes):
-        raise InputError(f"{name} has shape {numbers.shape}. {wanted}")
+        raise InputError(f"{name} has shape {numbers.shape}. Pass numbers of shape [{', '.join(axes)}].")
     return numbers
 
 

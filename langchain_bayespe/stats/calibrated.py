@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 from pydantic import Field, model_validator
 
 from langchain_bayespe.errors import ConfigurationError
-from langchain_bayespe.stats.arrays import Floats, check_embeddings, softmax
+from langchain_bayespe.stats.arguments import check_embeddings
+from langchain_bayespe.stats.arrays import Floats, softmax
 from langchain_bayespe.stats.discriminant import Discriminant
 from langchain_bayespe.stats.early_stop import plan_stops
 from langchain_bayespe.stats.embedding_member import EmbeddingMember

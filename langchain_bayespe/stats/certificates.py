@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from langchain_bayespe.errors import ConfigurationError, InputError
-from langchain_bayespe.stats.arguments import Flags, as_label_indices, as_outcomes, check_share
-from langchain_bayespe.stats.arrays import Floats, Indices, check_class_prior
+from langchain_bayespe.stats.arguments import as_label_indices, as_outcomes, check_class_prior, check_share
+from langchain_bayespe.stats.arrays import Flags, Floats, Indices
 
 # How the chance of failure is shared among the starts of the tests, strictest first. Any shares that sum
 # to 1 keep the guarantee; these accepted most over a range of simulated tasks.

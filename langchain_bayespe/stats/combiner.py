@@ -7,14 +7,8 @@ from numpy.typing import ArrayLike
 from pydantic import Field, model_validator
 
 from langchain_bayespe.errors import ConfigurationError
-from langchain_bayespe.stats.arrays import (
-    Floats,
-    check_class_prior,
-    check_embeddings,
-    check_labels,
-    check_scores,
-    renormalise,
-)
+from langchain_bayespe.stats.arguments import as_label_indices, check_class_prior, check_embeddings, check_scores
+from langchain_bayespe.stats.arrays import Floats, renormalise
 from langchain_bayespe.stats.calibrated import CalibratedPool
 from langchain_bayespe.stats.calibrated_fit import fit_calibrated
 from langchain_bayespe.stats.mixture import Mixture, fit_mixture
@@ -119,7 +113,7 @@ def fit_combiner(
         raise ConfigurationError("label_embeddings were given without embeddings. Pass both or neither.")
     log_probs = renormalise(check_scores(scores))
     n_rows, _, n_labels = log_probs.shape
-    labels = check_labels(y, n_rows, n_labels)
+    labels = as_label_indices(y, n_labels, n_rows)
     shares = _check_options(n_labels, max_prompts, class_prior)
 
     pool: CalibratedPool | Mixture

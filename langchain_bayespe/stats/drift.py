@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from langchain_bayespe.stats.arguments import as_distributions
-from langchain_bayespe.stats.arrays import Floats, check_class_prior
+from langchain_bayespe.stats.arguments import as_distributions, check_class_prior
+from langchain_bayespe.stats.arrays import Floats
 
 # Without these, a handful of rows, or rows that say little, drive a label's share to 0.
 _IMAGINED_ROWS = 4

@@ -10,20 +10,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from langchain_bayespe.stats.arguments import (
-    Flags,
-    as_distributions,
-    as_outcomes,
-    as_predictions,
-    check_share,
-)
+from langchain_bayespe.stats.arguments import as_distributions, as_outcomes, as_predictions, check_share
 from langchain_bayespe.stats.arrays import Floats, Indices
+from langchain_bayespe.stats.resamples import BINS, Resamples, bin_of
 
 Metric = Callable[[Floats, Indices], float]
 
-_BINS = 10
+_NAMES = ("accuracy", "macro_f1", "roc_auc", "nll", "ece", "mce", "brier")
 _FLOOR_DRAWS = 200
 _RESAMPLES = 500
+_COUNTS_AT_ONCE = 5_000_000
 
 
 class Reliability(NamedTuple):
@@ -50,8 +46,7 @@ class RiskCoverage(NamedTuple):
 
 def accuracy(probabilities: ArrayLike, y: ArrayLike) -> float:
     """The share of rows whose answer is the true label."""
-    _, correct = _outcomes(probabilities, y)
-    return float(correct.mean())
+    return _as_given(probabilities, y).accuracy().item()
 
 
 def nll(probabilities: ArrayLike, y: ArrayLike) -> float:
@@ -59,27 +54,22 @@ def nll(probabilities: ArrayLike, y: ArrayLike) -> float:
 
     A probability of 0 counts as machine precision, as in scikit-learn, so the result is finite.
     """
-    probabilities, y = as_predictions(probabilities, y)
-    of_truth = probabilities[np.arange(len(y)), y]
-    return float(np.mean(-np.log(np.maximum(of_truth, np.finfo(np.float64).eps))))
+    return _as_given(probabilities, y).nll().item()
 
 
 def brier(probabilities: ArrayLike, y: ArrayLike) -> float:
     """The squared distance from the one-hot truth, summed over labels and averaged over rows: 0 to 2."""
-    probabilities, y = as_predictions(probabilities, y)
-    truth = y[:, None] == np.arange(probabilities.shape[1])
-    return float(np.square(probabilities - truth).sum(axis=1).mean())
+    return _as_given(probabilities, y).brier().item()
 
 
 def ece(probabilities: ArrayLike, y: ArrayLike) -> float:
     """Expected calibration error: |accuracy - mean confidence| in 10 equal-width bins, weighted by rows."""
-    return _ece(*_outcomes(probabilities, y))
+    return _as_given(probabilities, y).ece().item()
 
 
 def mce(probabilities: ArrayLike, y: ArrayLike) -> float:
     """Maximum calibration error: the largest |accuracy - mean confidence| in 10 equal-width bins."""
-    bins = reliability(probabilities, y)
-    return float(np.nanmax(np.abs(bins.accuracy - bins.confidence)))
+    return _as_given(probabilities, y).mce().item()
 
 
 def roc_auc(probabilities: ArrayLike, y: ArrayLike) -> float:
@@ -87,29 +77,22 @@ def roc_auc(probabilities: ArrayLike, y: ArrayLike) -> float:
 
     Averaged over the labels in `y` (macro, one against the rest). NaN when `y` holds only one label.
     """
-    probabilities, y = as_predictions(probabilities, y)
-    present = np.unique(y)
-    if len(present) < 2:
-        return float("nan")
-    return float(np.mean([_area_under_roc(probabilities[:, label], y == label) for label in present]))
+    return _as_given(probabilities, y).roc_auc().item()
 
 
 def macro_f1(probabilities: ArrayLike, y: ArrayLike) -> float:
     """The harmonic mean of precision and recall, averaged over the labels that are true or answered."""
-    probabilities, y = as_predictions(probabilities, y)
-    answers = probabilities.argmax(axis=1)
-    mentions = np.bincount(np.concatenate([y, answers]))
-    hits = np.bincount(y[answers == y], minlength=len(mentions))
-    return float(np.mean(2 * hits[mentions > 0] / mentions[mentions > 0]))
+    return _as_given(probabilities, y).macro_f1().item()
 
 
 def reliability(probabilities: ArrayLike, y: ArrayLike) -> Reliability:
     """The data of a reliability diagram, in the bins of `ece`."""
-    confidence, correct = _outcomes(probabilities, y)
-    bins = _bin_of(confidence)
-    counts = np.bincount(bins, minlength=_BINS)
+    probabilities, y = as_predictions(probabilities, y)
+    confidence, correct = probabilities.max(axis=1), probabilities.argmax(axis=1) == y
+    bins = bin_of(confidence)
+    counts = np.bincount(bins, minlength=BINS)
     sizes = np.where(counts > 0, counts, np.nan)
-    return Reliability(counts, np.bincount(bins, confidence, _BINS) / sizes, np.bincount(bins, correct, _BINS) / sizes)
+    return Reliability(counts, np.bincount(bins, confidence, BINS) / sizes, np.bincount(bins, correct, BINS) / sizes)
 
 
 def risk_coverage(confidence: ArrayLike, correct: ArrayLike) -> RiskCoverage:
@@ -124,46 +107,35 @@ def risk_coverage(confidence: ArrayLike, correct: ArrayLike) -> RiskCoverage:
 def ece_floor(probabilities: ArrayLike, seed: int = 0) -> float:
     """The mean ECE that a perfectly calibrated predictor with these confidences shows on this many rows."""
     confidence = as_distributions(probabilities).max(axis=1)
-    rng = np.random.default_rng(seed)
+    rng, bins = np.random.default_rng(seed), bin_of(confidence)
     draws = (rng.random(len(confidence)) < confidence for _ in range(_FLOOR_DRAWS))
-    return float(np.mean([_ece(confidence, correct) for correct in draws]))
+    return float(np.mean([np.abs(np.bincount(bins, confidence - correct)).sum() for correct in draws]) / len(bins))
 
 
-def interval(
-    metric: Metric, probabilities: ArrayLike, y: ArrayLike, confidence_level: float = 0.9, *, seed: int = 0
-) -> tuple[float, float]:
-    """A percentile bootstrap interval for a metric, over the resamples on which it is defined.
+def intervals(
+    probabilities: ArrayLike, y: ArrayLike, confidence_level: float = 0.9, *, seed: int = 0
+) -> dict[str, tuple[float, float]]:
+    """Each metric's percentile bootstrap interval, by name, over the resamples on which it is defined, if any.
 
     Noise inflates `ece` and `mce`, and resampling adds more, so their intervals lean high: compare them
     with `ece_floor`, not with 0.
     """
     check_share("confidence_level", confidence_level)
     probabilities, y = as_predictions(probabilities, y)
-    rng = np.random.default_rng(seed)
-    resamples = (rng.integers(len(y), size=len(y)) for _ in range(_RESAMPLES))
-    values = np.array([metric(probabilities.take(rows, axis=0), y[rows]) for rows in resamples])
-    if np.isnan(values).all():
-        return float("nan"), float("nan")
-    tail = (1 - confidence_level) / 2
-    low, high = np.nanquantile(values, [tail, 1 - tail])
-    return float(low), float(high)
+    rng, rows, tail = np.random.default_rng(seed), len(y), (1 - confidence_level) / 2
+    values: dict[str, list[float]] = {name: [] for name in _NAMES}
+    for batch in np.array_split(range(_RESAMPLES), 1 + _RESAMPLES * rows // _COUNTS_AT_ONCE):
+        counts = np.column_stack([np.bincount(rng.integers(rows, size=rows), minlength=rows) for _ in batch])
+        resamples = Resamples(probabilities, y, counts.astype(np.float64))
+        for name in values:
+            values[name].extend(getattr(resamples, name)())
+    return {
+        name: (float(np.nanquantile(each, tail)), float(np.nanquantile(each, 1 - tail)))
+        for name, each in values.items()
+        if not np.isnan(each).all()
+    }
 
 
-def _outcomes(probabilities: ArrayLike, y: ArrayLike) -> tuple[Floats, Flags]:
+def _as_given(probabilities: ArrayLike, y: ArrayLike) -> Resamples:
     probabilities, y = as_predictions(probabilities, y)
-    answers = probabilities.argmax(axis=1)
-    return probabilities[np.arange(len(y)), answers], answers == y
-
-
-def _bin_of(confidence: Floats) -> Indices:
-    return np.searchsorted(np.arange(1, _BINS) / _BINS, confidence)
-
-
-def _ece(confidence: Floats, correct: Flags) -> float:
-    return float(np.abs(np.bincount(_bin_of(confidence), confidence - correct)).sum() / len(confidence))
-
-
-def _area_under_roc(scores: Floats, positive: Flags) -> float:
-    own, others = np.sort(scores[positive]), np.sort(scores[~positive])
-    wins = (np.searchsorted(others, own, "left") + np.searchsorted(others, own, "right")) / 2
-    return float(wins.mean() / len(others))
+    return Resamples(probabilities, y, np.ones((len(y), 1)))

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from langchain_bayespe.stats.arrays import Floats, Indices, check_scores, renormalise
+from langchain_bayespe.stats.arguments import check_scores
+from langchain_bayespe.stats.arrays import Floats, Indices, renormalise
 
 # Above this weight one prompt in effect decides, and a disagreement near 0 would read as agreement.
 _DECIDING_WEIGHT = 0.95

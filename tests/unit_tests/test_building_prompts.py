@@ -8,7 +8,7 @@ from langchain_core.runnables import RunnableLambda
 from langchain_core.vectorstores import InMemoryVectorStore
 
 from langchain_bayespe import TGI, BayesPEClassifier, BayesPEError, FakeModel, LoadError, ModelError
-from tests.support import QUESTION, TEAMS, WordEmbeddings, classifier, generations, logs, rows, tgi_server
+from tests.support import QUESTION, TEAMS, WordEmbeddings, classifier, generations, logs, rows, tgi_server, uncorrected
 
 STRATEGIES = ["random", "t-fair", "g-fair", "diverse", "similar"]
 
@@ -136,7 +136,7 @@ def test_examples_that_do_not_fit_are_dropped_whole_with_a_warning():
     texts = ["huge " * 400, "medium " * 60, "tiny"]
     with tgi_server(max_input_tokens=200) as server:
         with pytest.warns(UserWarning, match="Dropped 1 of a prompt's 3 examples"):
-            triage = classifier(TGI(server.url)).with_demonstrations(texts, TEAMS, k=3)
+            triage = uncorrected(TGI(server.url)).with_demonstrations(texts, TEAMS, k=3)
         assert not any("huge" in prompt for prompt in triage.render("x"))
         server.requests.clear()
         with pytest.warns(UserWarning, match="Dropped 1 of a prompt's 2 examples"):
@@ -163,6 +163,34 @@ def test_contextual_calibration_divides_by_the_content_free_distribution():
     model = FakeModel(lambda text: {"yes": 0.6, "no": 0.4} if text == "real" else {"yes": 0.9, "no": 0.1})
     corrected = classifier(model, labels=["yes", "no"], method="uniform", contextual_calibration=True)
     assert corrected.invoke("real")["probabilities"]["no"] == pytest.approx(4 / (4 + 0.6 / 0.9))
+
+
+def unfitted_answer(labels, empty, real, **settings):
+    """The first label's probability, from a model that gives it these for empty and for real text."""
+
+    def answer(text):
+        share = real if text == "real" else empty
+        return dict(zip(labels, (share, 1 - share), strict=True))
+
+    return classifier(FakeModel(answer), labels=labels, **settings).predict_proba(["real"])[0, 0]
+
+
+def test_an_unfitted_classifier_removes_a_leaning_but_not_a_sure_answer():
+    assert unfitted_answer(["good", "bad"], empty=0.8, real=0.6) == pytest.approx(0.28, abs=0.01)
+    assert unfitted_answer(["good", "bad"], empty=0.94, real=0.99) > 0.85
+
+
+@pytest.mark.parametrize(
+    ("labels", "empty", "settings"),
+    [
+        (["not spam", "spam"], 0.98, {}),
+        (["No", "Yes"], 0.8, {}),
+        (["good", "bad"], 0.8, {"contextual_calibration": False}),
+        (["good", "bad"], 0.8, {"method": "paper"}),
+    ],
+)
+def test_where_nothing_is_corrected(labels, empty, settings):
+    assert unfitted_answer(labels, empty, real=0.6, **settings) == pytest.approx(0.6)
 
 
 @pytest.mark.parametrize("method", ["calibrated", "uniform"])

@@ -10,7 +10,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 
 from langchain_bayespe import Cascade, CertificationError, ConfigurationError, FakeModel, ModelError
-from tests.support import TEAMS, classifier, rows, stated_odds
+from tests.support import TEAMS, classifier, rows, stated_odds, uncorrected
 
 ANSWERS = {"charged": "billing", "crash": "technical", "quote": "sales", "down": ModelError("down"), "???": {}}
 BRANCHES = {team: lambda given, team=team: (team, given) for team in TEAMS}
@@ -100,7 +100,7 @@ def test_a_graph_branches_on_the_edge_and_checkpoints_predictions(triage, caplog
 
 
 def test_a_cascade_asks_each_stage_only_what_is_still_open(triage):
-    large = classifier(FakeModel({"hard": "sales"}), min_confidence=0.8, name="large")
+    large = uncorrected(FakeModel({"hard": "sales"}), min_confidence=0.8, name="large")
     cascade = Cascade([triage, large], fallback=human)
     easy, hard, hopeless, failed = cascade.batch(["charged", "hard", "hopeless", "down"], return_exceptions=True)
     assert [(each["label"], each["answered_by"], each["calls"]) for each in (easy, hard, hopeless)] == [

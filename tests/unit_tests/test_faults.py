@@ -10,7 +10,7 @@ import pytest
 from langchain_core.rate_limiters import BaseRateLimiter
 
 from langchain_bayespe import TGI, ConfigurationError, ModelError, ModelUnavailableError
-from tests.support import classifier, generations, rows, tgi_server
+from tests.support import classifier, generations, rows, tgi_server, uncorrected
 
 TEXTS = [f"ticket {number}" for number in range(40)]
 
@@ -50,7 +50,7 @@ def test_a_server_that_is_not_there_is_an_outage():
 def test_a_refusal_is_not_retried():
     with tgi_server(faults=lambda body: 400 if "ticket" in body["inputs"] else None) as server:
         with pytest.raises(ModelError, match="400"):
-            classifier(TGI(server.url), max_prompts=1).invoke("hello")
+            uncorrected(TGI(server.url), max_prompts=1).invoke("hello")
         assert len(generations(server)) == 1
 
 
@@ -160,7 +160,7 @@ def test_a_broken_off_fit_resumes_from_disk_for_the_same_model_only(tmp_path):
     def fit():
         server.requests.clear()
         classifier(TGI(server.url, max_concurrency=1), cache=tmp_path / "scores").fit(*rows(10))
-        return len(generations(server))
+        return len({each.body["inputs"] for each in generations(server)})  # A cancelled request may arrive late.
 
     with tgi_server() as server:
         server.faults = lambda _: 400 if len(generations(server)) > 30 else None

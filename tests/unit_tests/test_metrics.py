@@ -53,8 +53,8 @@ def test_absent_labels_are_left_out():
 
 def test_roc_auc_of_one_label_is_undefined():
     assert np.isnan(metrics.roc_auc([[0.8, 0.2]], [0]))
-    assert np.isnan(metrics.interval(metrics.roc_auc, [[0.8, 0.2]], [0])).all()
-    assert metrics.interval(metrics.roc_auc, [[0.8, 0.2], [0.3, 0.7]], [0, 1]) == (1, 1)
+    assert "roc_auc" not in metrics.intervals([[0.8, 0.2]], [0])
+    assert metrics.intervals([[0.8, 0.2], [0.3, 0.7]], [0, 1])["roc_auc"] == (1, 1)
 
 
 def test_calibration_by_hand():
@@ -95,9 +95,20 @@ def test_interval_is_seeded_and_as_wide_as_theory_says():
     probabilities, y = calibrated(1000, 3, np.random.default_rng(2))
     accuracy = metrics.accuracy(probabilities, y)
     margin = 1.645 * np.sqrt(accuracy * (1 - accuracy) / 1000)
-    bounds = metrics.interval(metrics.accuracy, probabilities, y, 0.9)
+    bounds = metrics.intervals(probabilities, y, 0.9)["accuracy"]
     assert bounds == pytest.approx((accuracy - margin, accuracy + margin), abs=margin / 5)
-    assert bounds == metrics.interval(metrics.accuracy, probabilities, y, 0.9)
+    assert bounds == metrics.intervals(probabilities, y, 0.9)["accuracy"]
+
+
+def test_intervals_are_those_of_resampling_row_by_row():
+    rng = np.random.default_rng(0)
+    probabilities, y = calibrated(24, 4, rng)
+    probabilities = rng.multinomial(4, probabilities) / 4  # Ties; and some resamples lack a label.
+    resamples = np.random.default_rng(3).integers(24, size=(500, 24))
+    found = metrics.intervals(probabilities, y, seed=3)
+    for metric in METRICS:
+        values = [metric(probabilities[rows], y[rows]) for rows in resamples]
+        assert found[metric.__name__] == pytest.approx(np.quantile(values, [0.05, 0.95]))
 
 
 @pytest.mark.parametrize(
@@ -119,4 +130,4 @@ def test_bad_arguments_are_shown(probabilities, y, message):
 
 def test_a_percentage_is_no_confidence_level():
     with pytest.raises(ConfigurationError, match=r"pass 0\.95"):
-        metrics.interval(metrics.nll, [[0.3, 0.7]], [0], 95)
+        metrics.intervals([[0.3, 0.7]], [0], 95)

@@ -89,7 +89,6 @@ def test_held_out_rows_get_the_answers_that_are_served(settings):
 
 
 def test_metrics_and_intervals_are_those_of_stats():
-    # Tied scores, and a label so rare that some resamples lack it.
     texts = [f"{cue} {number}" for number in range(8) for cue in ("one", "two", "three")]
     labels = ["billing", "technical", "billing", "technical"] * 5 + ["billing", "billing", "technical", "sales"]
     odds = {"one": (0.7, 0.2, 0.1), "two": (0.35, 0.45, 0.2), "three": (0.55, 0.35, 0.1)}
@@ -99,7 +98,7 @@ def test_metrics_and_intervals_are_those_of_stats():
     for name, found in evaluate(plain, texts, labels, folds=2, seed=3).methods["ours"].metrics.items():
         metric = getattr(metrics, name)
         assert found.value == pytest.approx(metric(probabilities, y))
-        assert (found.low, found.high) == pytest.approx(metrics.interval(metric, probabilities, y, seed=3))
+        assert (found.low, found.high) == pytest.approx(metrics.intervals(probabilities, y, seed=3)[name])
 
 
 def test_a_certificate_is_tested_only_on_rows_that_it_was_not_fitted_on():
