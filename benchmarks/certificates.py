@@ -1,6 +1,6 @@
 """How often certificates break their target, and how much they accept, where the true error is known.
 
-Run with `python benchmarks/certificates.py`. Exits with 1 if a target is missed.
+Run with `python -m benchmarks.certificates`. Exits with 1 if a target is missed.
 """
 
 import sys

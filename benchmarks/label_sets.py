@@ -18,8 +18,7 @@ class PrefixCachedModel(RealModel):
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
-        self.model.to(torch.bfloat16)
-        self._head, self._caches = self.model.lm_head.weight.float(), {}
+        self._caches = {}
 
     @torch.inference_mode()
     def predict(self, tokens: list[int]) -> Scores:
@@ -28,9 +27,9 @@ class PrefixCachedModel(RealModel):
         shared = len(commonprefix([earlier, tokens[:-1]]))  # noqa: RUF071 (lists of tokens, not paths)
         if shared < len(earlier):
             cache.crop(shared - len(earlier))
-        hidden = self.model.model(torch.tensor([tokens[shared:]]), past_key_values=cache).last_hidden_state
+        hidden = self.model.model(torch.tensor([tokens[shared:]]), cache=cache).last_hidden_state
         self._caches = dict([*self._caches.items()][-9:]) | {wording: (tokens, cache)}
-        logits = (self._head @ hidden[0, -1].float()).double()
+        logits = self.model.lm_head(hidden[0, -1]).double()
         return Scores(range(len(logits)), logits.numpy(), logits.logsumexp(0).item())
 
 
@@ -47,24 +46,29 @@ def cost_of_the_cap(arguments, local, server) -> None:
     for name in ("sst2", "trec", "dbpedia", "clinc"):
         task = load_task(arguments.data, name)
         inputs, y = task.inputs[: arguments.rows], task.y[: arguments.rows]
-        exact, capped = (
-            fitted_metrics(classifier_for(task, model, arguments.cache).label_scores(inputs), y)
-            for model in (local, server)
-        )
+        exact, capped = (classifier_for(task, model, arguments.cache).label_scores(inputs) for model in (local, server))
+        exact, capped = fitted_metrics(exact, y), fitted_metrics(capped, y)
         table.append([name, exact[0], capped[0], capped[0] / exact[0], exact[1], capped[1]])
     print_table(["Task", "NLL, local", "NLL, top 5", "Ratio", "Accuracy, local", "Accuracy, top 5"], table)
 
 
 def many_labels(arguments, server) -> None:
     embeddings, table = RememberedEmbeddings(), []
-    for name, splits in (("clinc", draws(arguments.rows)), ("banking77", [(range(385), range(385, 685))])):
+    for name, prompts, splits in (
+        ("clinc", 5, draws(arguments.rows)),
+        ("banking77", 2, [(range(385), range(385, 685))]),
+    ):
         task = load_task(arguments.data, name)
-        bare = classifier_for(task, server, arguments.cache).batch(task.inputs[: arguments.rows])
+        settings = {"instructions": [task.instruction] * prompts}
+        bare = classifier_for(task, server, arguments.cache, method="uniform", **settings).batch(
+            task.inputs[: arguments.rows]
+        )
         accuracies = []
         for fit, test in splits:
-            classifier = classifier_for(task, server, arguments.cache, embeddings=embeddings).fit(*task.rows(fit))
+            classifier = classifier_for(task, server, arguments.cache, embeddings=embeddings, **settings)
+            classifier.fit(*task.rows(fit))
             accuracies.append(metrics.accuracy(classifier.predict_proba(task.rows(test)[0]), task.y[test]))
-        table.append([name, len(fit), np.mean(accuracies), np.mean([each["calls"] for each in bare]) / 5])
+        table.append([name, len(fit), np.mean(accuracies), np.mean([each["calls"] for each in bare]) / prompts])
     print_table(["Task", "Fitting rows", "Accuracy with embeddings, top 5", "Requests a prompt"], table)
 
 
@@ -74,5 +78,5 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     with TGIStandIn(PrefixCachedModel(SMALL), model_id=SMALL, record=False) as stand_in:
         server = TGI(stand_in.url, timeout=300, deadline=600, max_concurrency=4)
-        cost_of_the_cap(arguments, Transformers(SMALL), server)
+        cost_of_the_cap(arguments, Transformers(SMALL, dtype="float32"), server)
         many_labels(arguments, server)

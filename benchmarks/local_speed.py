@@ -1,6 +1,6 @@
 """The local back end against a plain loop over prompts, and against this machine's matrix-multiply rate.
 
-    python benchmarks/local_speed.py [--data FOLDER]
+    python -m benchmarks.local_speed [--data FOLDER]
 
 Each case starts with an empty cache and goes through `Transformers.read`, tokenising included.
 """
@@ -15,17 +15,17 @@ import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from benchmarks.tasks import timed
 from langchain_bayespe.backends.base import Reading
 from langchain_bayespe.backends.local import Transformers
 from langchain_bayespe.backends.local.onednn import lay_out_weights
 from langchain_bayespe.prompts.prompt import Prompt
 
-T = TypeVar("T")
 Clock = Callable[[], float]
 
 LABELS = ("positive", "negative")
@@ -89,19 +89,15 @@ def distinct_tokens(tokenizer: Any, prompts: list[Prompt]) -> int:
     return len(nodes)
 
 
-def timed(clock: Clock, function: Callable[..., T], *arguments: Any) -> tuple[float, T]:
-    start = clock()
-    result = function(*arguments)
-    return clock() - start, result
-
-
 def matrix_rate(clock: Clock, dtype: torch.dtype) -> float:
     """FLOP/s on large square matrices, through the faster of torch's two CPU libraries."""
     matrix = torch.randn(2048, 2048).to(dtype)
     stock = torch.nn.Sequential(torch.nn.Linear(2048, 2048, bias=False, dtype=dtype)).requires_grad_(False)
     laid_out = copy.deepcopy(stock)
     lay_out_weights(laid_out, dtype)
-    seconds = min(statistics.median(timed(clock, layer, matrix)[0] for _ in range(5)) for layer in (stock, laid_out))
+    seconds = min(
+        statistics.median(timed(layer, matrix, clock=clock)[1] for _ in range(5)) for layer in (stock, laid_out)
+    )
     return 2 * 2048**3 / seconds
 
 
@@ -109,8 +105,8 @@ def measure(clock: Clock, model: Any, tokenizer: Any, prompts: list[Prompt], pla
     """One round: tokens an input, ms an input (plain, ours), GFLOP/s (ours, matrix), largest difference."""
     backend = Transformers(model.name_or_path, dtype=model.dtype, device="cpu")
     read_all(backend, [Prompt(("Warm up.",), "Answer:")])
-    plain_seconds, expected = timed(clock, plain_loop, model, tokenizer, prompts[:plain_count])
-    seconds, readings = timed(clock, read_all, backend, prompts)
+    expected, plain_seconds = timed(plain_loop, model, tokenizer, prompts[:plain_count], clock=clock)
+    readings, seconds = timed(read_all, backend, prompts, clock=clock)
     difference = max(
         abs(math.exp(score) - probability)
         for reading, probabilities in zip(readings, expected, strict=False)

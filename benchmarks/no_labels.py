@@ -21,7 +21,7 @@ if __name__ == "__main__":
     parser = command_line(__doc__)
     parser.add_argument("--rows", type=int, default=100)
     arguments = parser.parse_args()
-    model, peer, balanced, skewed = Transformers(SMALL), Anyjev(), [], []
+    model, peer, balanced, skewed = Transformers(SMALL, dtype="float32"), Anyjev("float32"), [], []
     for name in FAIR_TASKS:
         task = load_task(arguments.data, name)
         inputs, y = task.inputs[: arguments.rows], task.y[: arguments.rows]

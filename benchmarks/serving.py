@@ -12,7 +12,7 @@ from statistics import median
 
 from huggingface_hub import AsyncInferenceClient, InferenceClient
 
-from benchmarks.tasks import print_table
+from benchmarks.tasks import print_table, timed
 from langchain_bayespe import TGI, BayesPEClassifier
 
 TEAMS = ["billing", "technical", "sales"]
@@ -41,12 +41,6 @@ def tickets(count: int, tag: str = "") -> list[str]:
     return [f"Ticket {tag}{number}: I was charged twice for my plan and need a refund." for number in range(count)]
 
 
-def timed(work, *arguments, clock=time.perf_counter) -> float:
-    start = clock()
-    work(*arguments)
-    return clock() - start
-
-
 def latency() -> None:
     with stand_in("--latency", 0.05) as url:
         client, ours = InferenceClient(url, token="unused"), triage(url)
@@ -57,7 +51,7 @@ def latency() -> None:
             "invoke, 5 prompts": ours.invoke,
             "invoke, early stopping": fitted.invoke,
         }
-        times = {name: median(timed(caller, text) for text in tickets(40)) for name, caller in callers.items()}
+        times = {name: median(timed(caller, text)[1] for text in tickets(40)) for name, caller in callers.items()}
     print_table(
         ["Call", "Median ms", "Ratio"], [[n, 1000 * t, t / times["One bare request"]] for n, t in times.items()]
     )
@@ -67,7 +61,7 @@ def capacity() -> None:
     with stand_in("--latency", 0.05, "--slots", 64) as url:
         ours, inputs = triage(url), 2000
         callers = {"batch": ours.batch, "abatch": lambda texts: asyncio.run(ours.abatch(texts))}
-        rates = {name: 5 * inputs / timed(caller, tickets(inputs, name)) for name, caller in callers.items()}
+        rates = {name: 5 * inputs / timed(caller, tickets(inputs, name))[1] for name, caller in callers.items()}
     print_table(["Call", "Requests a second", "Share of 1,280"], [[n, round(r), r / 1280] for n, r in rates.items()])
 
 
@@ -83,8 +77,8 @@ def cpu_time() -> None:
 
     with stand_in() as url:
         ours = triage(url)
-        theirs = timed(asyncio.run, hub_alone(url, tickets(5000)), clock=time.process_time)
-        total = timed(ours.batch, tickets(1000), clock=time.process_time)
+        _, theirs = timed(asyncio.run, hub_alone(url, tickets(5000)), clock=time.process_time)
+        _, total = timed(ours.batch, tickets(1000), clock=time.process_time)
     print_table(
         ["Client", "CPU ms a request"], [["huggingface_hub alone", theirs / 5], ["batch, everything", total / 5]]
     )

@@ -5,6 +5,7 @@ Rows from `DEVELOPMENT` on serve to choose the built-in wordings and defaults. E
 
 import argparse
 import json
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -87,6 +88,12 @@ def print_table(header: list[str], rows: list[list]) -> None:
     for row in (header, ["---"] * len(header), *rows):
         print("|", " | ".join(f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row), "|")
     print(flush=True)
+
+
+def timed(work, *arguments, clock=time.perf_counter, **options) -> tuple:
+    """The work's result, and the seconds that it took."""
+    start = clock()
+    return work(*arguments, **options), clock() - start
 
 
 class RememberedEmbeddings(Embeddings):

@@ -1,29 +1,22 @@
-"""The fitted default against the paper's method in a plain loop, and against anyjev, all in bfloat16."""
-
-import time
+"""The fitted default against the paper's method in a plain loop, and against anyjev, all in one dtype."""
 
 import numpy as np
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks.peer import Anyjev
-from benchmarks.tasks import SMALL, classifier_for, command_line, load_task, print_table
+from benchmarks.tasks import SMALL, classifier_for, command_line, load_task, print_table, timed
 from langchain_bayespe import Transformers, runtime
 from langchain_bayespe.prompts.inputs import to_text
 from langchain_bayespe.stats import metrics
 
 
-def timed(work, *arguments, **options):
-    start = time.perf_counter()
-    return work(*arguments, **options), time.perf_counter() - start
-
-
 class PlainLoop:
     """One forward pass for each input and prompt, with logits at every position."""
 
-    def __init__(self) -> None:
+    def __init__(self, dtype: str) -> None:
         self._tokenizer = AutoTokenizer.from_pretrained(SMALL)
-        self._model = AutoModelForCausalLM.from_pretrained(SMALL, dtype="bfloat16")
+        self._model = AutoModelForCausalLM.from_pretrained(SMALL, dtype=dtype)
 
     @torch.inference_mode()
     def run(self, classifier, inputs: list) -> None:
@@ -41,19 +34,21 @@ if __name__ == "__main__":
     parser = command_line(__doc__)
     parser.add_argument("--tasks", nargs="+", default=["amazon", "youtube", "agnews"])
     parser.add_argument("--rows", type=int, default=60)
+    parser.add_argument("--dtype", default="float32")
     arguments = parser.parse_args()
-    loop, peer, table, test = PlainLoop(), Anyjev(), [], range(50, 50 + arguments.rows)
+    dtype = arguments.dtype
+    loop, peer, table, test = PlainLoop(dtype), Anyjev(dtype), [], range(50, 50 + arguments.rows)
     for name in arguments.tasks:
         task = load_task(arguments.data, name)
         inputs, y = task.rows(test)[0], task.y[test]
         for shots in (0, 5):
-            recorded = Transformers(SMALL, dtype="bfloat16")
+            recorded = Transformers(SMALL, dtype=dtype)
             ours, paper = (
                 classifier_for(task, recorded, arguments.cache, shots=shots, method=method).fit(*task.rows(range(50)))
                 for method in ("calibrated", "paper")
             )
             # A new model and no score cache, so that nothing of the timed rows is remembered.
-            ours = ours.model_copy(update={"model": Transformers(SMALL, dtype="bfloat16"), "cache": False})
+            ours = ours.model_copy(update={"model": Transformers(SMALL, dtype=dtype), "cache": False})
             ours.batch(task.inputs[:4])
             loop.run(paper, task.inputs[:1])
             probabilities, seconds = timed(ours.predict_proba, inputs)

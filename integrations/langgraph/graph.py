@@ -1,7 +1,10 @@
 """A triage graph: sure tickets go straight to a team, and the rest wait for a human."""
 
+import csv
+from importlib.resources import files
 from typing import TypedDict
 
+from langchain_huggingface import HuggingFaceEmbeddings
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
@@ -31,12 +34,21 @@ def build(triage: BayesPEClassifier) -> StateGraph:
 
 
 if __name__ == "__main__":
-    # In production, load a fitted and certified classifier instead.
+    with (files("langchain_bayespe") / "samples/tickets.csv").open(encoding="utf-8") as file:
+        rows = list(csv.DictReader(file))[:50]
+    # In production, load a certified classifier instead.
     triage = BayesPEClassifier(
-        model=Transformers(), labels=TEAMS, instructions="Which team should handle this ticket?", min_confidence=0.7
-    )
+        model=Transformers("HuggingFaceTB/SmolLM2-135M-Instruct"),
+        embeddings=HuggingFaceEmbeddings(model_name="sentence-transformers/all-MiniLM-L6-v2"),
+        labels=TEAMS,
+        instructions=["Which team should handle this ticket?", "Route this ticket to a team."],
+        min_confidence=0.8,
+    ).fit([row["text"] for row in rows], [row["label"] for row in rows])
     app = build(triage).compile(checkpointer=InMemorySaver())
-    for text in ("My invoice shows the wrong billing amount.", "Can someone call me back?"):
+    for text in (
+        "I was charged twice for last month's invoice.",
+        "Can somebody get back to me about the thing from Tuesday?",
+    ):
         thread = {"configurable": {"thread_id": text}}
         result = app.invoke({"text": text}, thread)
         if "__interrupt__" in result:
