@@ -1,6 +1,7 @@
 """Certificates, and the bookkeeping that keeps their guarantee true."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -58,9 +59,11 @@ class Certificate(Value):
     """Names the fit and the settings that it covers."""
 
     def __str__(self) -> str:
+        never = [each.label for each in self.by_label if each.threshold is None]
         return (
             f"Accepts {self.coverage:.0%} of inputs with at most {self.max_error * 100:.3g}% wrong "
             f"({self.confidence_level * 100:.4g}% confidence, {self.rows} rows, threshold {self.threshold:.3f})"
+            + (f". Never accepts {never}" if never else "")
         )
 
 
@@ -81,6 +84,14 @@ class Ledger(Value):
     """Rows of the present fit."""
 
     tries: tuple[Try, ...] = ()
+
+    joint_tries: tuple[Try, ...] = ()
+    """Those of the cascades and guards that the classifier is a part of."""
+
+    @property
+    def used(self) -> frozenset[str]:
+        """The rows that had a say in the classifier."""
+        return self.taught | self.fitted
 
     def teach(self, rows: Iterable[str]) -> Self:
         """The ledger with these rows barred from certifying for good."""
@@ -106,8 +117,12 @@ def _share(earlier_tries: int) -> float:
 
 
 def refuse_used_rows(rows: Sequence[str], used: frozenset[str]) -> None:
-    """The guarantee needs rows that had no say in what is being certified."""
-    if reused := [row for row, fingerprint in enumerate(rows) if fingerprint in used]:
+    """The guarantee needs rows that had no say in what is being certified.
+
+    A text that recurs among the rows is let in: it is a frequent input, whose errors must not go uncounted.
+    """
+    copies = Counter(rows)
+    if reused := [row for row, fingerprint in enumerate(rows) if fingerprint in used and copies[fingerprint] == 1]:
         raise CertificationError(
             f"{len(reused)} of these rows (the first are {reused[:5]}) were used for fitting, as examples or to "
             "set a threshold, or were suggested for labelling. Certify on other rows, drawn at random from "
@@ -139,6 +154,8 @@ class Trial:
         confidence_level: float,
     ) -> None:
         self._by_label = max_error if isinstance(max_error, dict) else None
+        used = ledger.used
+        self._familiar = np.array([row in used for row in rows], dtype=bool)
         self._targets = check_target(max_error, confidence_level, len(rows))
         self._policy, self._confidence_level = policy, confidence_level
         question = digest(policy, sorted(rows), max_error, confidence_level)
@@ -156,10 +173,10 @@ class Trial:
         advice = []
         for label, target in self._targets.items():
             group = eligible if label is None else eligible & (evidence.answered == label)
-            outcomes = evidence.confidence[group], evidence.correct[group]
-            found = (
-                certify(*outcomes, max_error=target, confidence_level=self._level(self._share)) if group.any() else None
-            )
+            # A copy of a row that was learnt from can count against the classifier, but never for it.
+            counted = group & ~(self._familiar & evidence.correct)
+            outcomes, level = (evidence.confidence[counted], evidence.correct[counted]), self._level(self._share)
+            found = certify(*outcomes, max_error=target, confidence_level=level) if counted.any() else None
             if found is None:
                 advice.append(self._advice(*outcomes, label, len(eligible)))
             else:
@@ -217,10 +234,13 @@ def check_target(
     risk = (1 - confidence_level) * _FIRST_TRY / len(targets)
     loosest = max(targets.values())
     if rows < (needed := math.ceil(math.log(risk) / math.log1p(-loosest))):
-        within_reach = f", or accept max_error={1 - risk ** (1 / rows):.2f} at best" if rows else ""
+        within_reach = (
+            f", or accept max_error={math.ceil(100 * (1 - risk ** (1 / rows))) / 100} at best" if rows else ""
+        )
         raise CertificationError(
             f"Certifying max_error={loosest:g} takes at least {needed} held-out rows without a mistake, and there "
-            f"are {rows}. Label at least {needed - rows} more (a few hundred is usual){within_reach}."
+            f"are {rows}. Rows that were fitted on, shown as examples or left out to match class_prior are "
+            f"not among them. Label at least {needed - rows} more (a few hundred is usual){within_reach}."
         )
     return targets
 
@@ -229,6 +249,6 @@ def split_rows(rows: Sequence[str], taught: frozenset[str], seed: int) -> tuple[
     """Rows to fit on, and rows held out: a random quarter (50 where there are enough) and the rest."""
     shuffled = np.random.default_rng(seed).permutation(len(rows)).tolist()
     count = max(len(rows) // 4, min(50, len(rows) // 3))
-    # Copies of a fitting row go with it, and so do rows that the prompts have seen.
-    fitting = taught.union(rows[row] for row in shuffled[:count])
-    return [row for row in shuffled if rows[row] in fitting], [row for row in shuffled if rows[row] not in fitting]
+    # Fitting also takes one copy of each row that the prompts have seen or that the library picked.
+    fitting = {*shuffled[:count], *{rows[row]: row for row in reversed(shuffled) if rows[row] in taught}.values()}
+    return [row for row in shuffled if row in fitting], [row for row in shuffled if row not in fitting]

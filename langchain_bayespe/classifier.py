@@ -152,7 +152,7 @@ class BayesPEClassifier(StepRunnable[ClassifierInput, Prediction], ClassifierSet
         return state.certificate
 
     def _note(self, **entries: Any) -> None:
-        self.state = self.state.model_copy(update={"ledger": self.state.ledger.model_copy(update=entries)})
+        self.state = self.state.noting(**entries)
 
     def route(self, branches: Mapping[Any, Any], *, on_abstain: Any = None) -> Runnable[Any, Any]:
         """A chain that hands each input, unchanged, to its label's runnable, or to `on_abstain`."""
@@ -232,6 +232,7 @@ class BayesPEClassifier(StepRunnable[ClassifierInput, Prediction], ClassifierSet
         elif rows.texts or strategy != "random":
             raise ConfigurationError("A selector brings its own examples. Pass it without rows or a strategy.")
         else:
+            selection.check_count(k)
             chosen = Demonstrations(strategy="selector", k=k)
         if selector is not None:
             chosen = chosen.signed(selector, ensemble.setup.labels)

@@ -4,6 +4,7 @@ import random
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
+from numbers import Integral
 from typing import Literal, get_args
 
 import numpy as np
@@ -26,14 +27,21 @@ Strategy = Literal["random", "t-fair", "g-fair", "diverse", "similar"]
 _SURELY_FITS_CHARS = 1000
 
 
+def check_count(k: object) -> None:
+    """Refuse a number of examples that is none."""
+    if not (isinstance(k, Integral) and int(k) >= 1):
+        raise ConfigurationError(f"k must be a whole number of at least 1; got {k!r}.")
+
+
 def _check_request(rows: Rows, strategy: str, k: int, candidates: int, embeddings: Embeddings | None) -> None:
     """Refuse a selection that can't be made."""
     if strategy not in get_args(Strategy):
         raise ConfigurationError(f"strategy must be one of {get_args(Strategy)}; got {strategy!r}.")
     if strategy in ("diverse", "similar") and embeddings is None:
         raise ConfigurationError(f"strategy={strategy!r} needs embeddings=, here or on the classifier.")
-    if k < 1 or (k > candidates and strategy not in ("random", "similar")):
-        raise ConfigurationError(f"k must be at least 1, and at most candidates ({candidates}); got {k}.")
+    check_count(k)
+    if k > candidates and strategy not in ("random", "similar"):
+        raise ConfigurationError(f"k must be at most candidates ({candidates}); got {k}.")
     if (distinct := len(set(rows.fingerprints))) < k:
         raise InputError(f"k={k} examples need at least {k} different rows; got {distinct}. Lower k, or add rows.")
 

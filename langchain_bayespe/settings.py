@@ -111,10 +111,10 @@ class ClassifierSettings(RunnableSerializable[ClassifierInput, Prediction]):
     cache: bool | Path = True
     """Keep scores in memory (`True`), in an SQLite file at this path, or not at all."""
 
-    demonstrations: Demonstrations | None = Field(default=None, repr=False)
+    demonstrations: Demonstrations | None = Field(default=None, repr=False, frozen=True)
     """Set by `with_demonstrations`."""
 
-    example_selector: BaseExampleSelector | None = Field(default=None, repr=False)
+    example_selector: BaseExampleSelector | None = Field(default=None, repr=False, frozen=True)
     """Set by `with_demonstrations`, when examples are picked for each input."""
 
     state: State = Field(default_factory=State, repr=False)

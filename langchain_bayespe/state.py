@@ -1,6 +1,6 @@
 """What a classifier is told, and what it learns. All of it is plain data that can be saved."""
 
-from typing import Self
+from typing import Any, Self
 
 from pydantic import Field, model_validator
 
@@ -71,3 +71,7 @@ class State(Value):
     fit: Fit | None = None
     certificate: Certificate | None = None
     ledger: Ledger = Field(default_factory=Ledger)
+
+    def noting(self, **entries: Any) -> Self:
+        """The state with these entries of its ledger replaced."""
+        return self.model_copy(update={"ledger": self.ledger.model_copy(update=entries)})

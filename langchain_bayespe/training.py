@@ -61,13 +61,17 @@ def fit_and_certify(
     )
     state = fit(snapshot, fitting)
     fitted = snapshot._replace(ensemble=replace(snapshot.ensemble, fit=state.fit), state=state)
-    return certify(fitted, held_out, max_error, confidence_level, record)
+    return _certify(fitted, held_out, max_error, confidence_level, record)
 
 
 def certify(snapshot: Snapshot, rows: Rows, max_error: MaxError, confidence_level: float, record: Record) -> State:
     """The state with a certificate for exactly what the snapshot serves."""
+    refuse_used_rows(rows.fingerprints, snapshot.state.ledger.used)
+    return _certify(snapshot, rows, max_error, confidence_level, record)
+
+
+def _certify(snapshot: Snapshot, rows: Rows, max_error: MaxError, confidence_level: float, record: Record) -> State:
     ensemble, ledger = snapshot.ensemble, snapshot.state.ledger
-    refuse_used_rows(rows.fingerprints, ledger.taught | ledger.fitted)
     rows, targets = like_traffic(ensemble, rows), _per_label(ensemble, max_error)
     check_target(targets, confidence_level, len(rows.y))
     outcomes = all_or_raise(runtime.run(ensemble.outcomes(rows.texts, labelled=True)))

@@ -32,12 +32,15 @@ _STYLES = (
 _ORNAMENT = re.compile(r"^[\s>*#\u2022-]*(\d+[.)]\s*)?(\**[\w ]*(instruction|paraphrase|version|rewrite)s?\**:)?", re.I)
 _CHATTER = re.compile(
     r"^(sure|certainly|of course|okay|ok|here|sorry|as an ai|i('m| am| can| cannot| hope| apolog)|let me|note)\b"
-    r"|rephras|paraphras|reword|rewrit|same meaning|original instruction|:$|^```",
+    r"|\b(would you like|do you (want|need)|anything else|(can|shall|should) i)\b|original instruction|:$|^```",
     re.I,
 )
+_ABOUT_REWORDING = re.compile(r"rephras|paraphras|reword|rewrit|same meaning", re.I)
+_COMMON_WORDS = {"this", "that", "what", "does", "with"}
 _NEGATION = re.compile(r"\b(not|never|cannot|except|opposite|least)\b|n't", re.I)
 _ASKS_FOR_A_CHOICE = re.compile(
-    r"\?|\b(classif|categori|choose|decide|determine|identif|assign|route|select|label|pick|sort|whether|which)",
+    r"\b(this|these|it|here|following|above|below|text|message|input|request)s?\b.*\?"
+    r"|\b(classif|categori|choose|decide|determine|identif|assign|route|select|label|pick|sort|whether|which)",
     re.I,
 )
 
@@ -99,10 +102,10 @@ def _collect(
 ) -> list[str]:
     if not hasattr(llm, "invoke"):
         raise ConfigurationError(f"llm must be a LangChain model that writes text; got a {type(llm).__name__}.")
-    if not 1 <= count <= _MAX_INSTRUCTIONS:
+    if count not in range(1, _MAX_INSTRUCTIONS + 1):
         raise ConfigurationError(f"Ask for 1 to {_MAX_INSTRUCTIONS} instructions; got {count}.")
     found: list[str] = []
-    for attempt in range(_TRIES_EACH * count):
+    for attempt in range(_TRIES_EACH * int(count)):
         asked = request(attempt, found)
         reply = _seeded_reply(llm, asked, seed * 1000 + attempt)
         lines = (line for line in _lines(reply, asked) if suits(line) and not _is_copy(line, (*known, *found)))
@@ -145,10 +148,12 @@ def _is_about(text: str, instructions: Sequence[str], labels: Sequence[Label]) -
     known = " ".join(instructions)
     if not 10 <= len(text) <= 3 * len(instructions[0]) + 120:
         return False
+    if _ABOUT_REWORDING.search(text) and not _ABOUT_REWORDING.search(known):
+        return False
     added = _named(text, labels) - _named(known, labels)
-    stems = [{word[:5] for word in _words(each).split() if len(word) > 3} - {"this", "that"} for each in (text, known)]
+    stems = [{word[:5] for word in _words(each).split() if len(word) > 3} - _COMMON_WORDS for each in (text, known)]
     on_subject = bool(stems[0] & stems[1] or _ASKS_FOR_A_CHOICE.search(text)) or not known.isascii()
-    return on_subject and (not added or len(_named(text, labels)) == len(labels))
+    return len(_named(text, labels)) == len(labels) or (on_subject and not added)
 
 
 def _named(text: str, labels: Sequence[Label]) -> set[str]:

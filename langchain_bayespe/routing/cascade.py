@@ -7,7 +7,7 @@ import numpy as np
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.base import coerce_to_runnable
 
-from langchain_bayespe.certification import Certificate, Evidence, check_target
+from langchain_bayespe.certification import Certificate, Evidence
 from langchain_bayespe.classifier import BayesPEClassifier
 from langchain_bayespe.errors import ConfigurationError
 from langchain_bayespe.prediction import Prediction
@@ -91,7 +91,7 @@ class Cascade(StepRunnable[ClassifierInput, CascadePrediction], CertifiedAsAWhol
         return results
 
     def _steps(self, inputs: list[ClassifierInput], configs: list[RunnableConfig]) -> Steps[list[Any]]:
-        threshold = self._threshold
+        threshold = self._threshold()
         results = yield from self._ask_stages(inputs, configs)
         predictions = {row: result for row, result in results.items() if not isinstance(result, Exception)}
         for prediction in predictions.values():
@@ -122,7 +122,7 @@ class Cascade(StepRunnable[ClassifierInput, CascadePrediction], CertifiedAsAWhol
         self._refuse_used(rows.fingerprints)
         originals = dict(zip(rows.texts, inputs, strict=True))
         rows = like_traffic(ensemble, rows)
-        check_target(max_error, confidence_level, len(rows.y))
+        self._check_target(max_error, confidence_level, len(rows.y))
         results = drive(self._ask_stages([originals[text] for text in rows.texts], [{}] * len(rows.y)))
         predictions = all_or_raise([results[row] for row in range(len(rows.y))])
         index = {label.value: position for position, label in enumerate(ensemble.setup.labels)}

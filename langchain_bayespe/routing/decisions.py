@@ -66,6 +66,8 @@ class BayesPEDecisionModel(BaseDecisionModel):
         backend = fields.pop("backend", None) or (None if model is None else as_backend(model))
         if backend is None and not classifiers:
             raise ConfigurationError("Pass model=, classifiers= or both.")
+        if isinstance(classifiers, BayesPEClassifier):
+            classifiers = [classifiers]
         given = dict(classifiers) if isinstance(classifiers, Mapping) else list(classifiers)
         super().__init__(model=repr(backend) if backend else "bayespe", backend=backend, classifiers=given, **fields)
 

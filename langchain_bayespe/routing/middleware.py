@@ -6,16 +6,15 @@ from typing import Any, Literal, get_args
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.runnables.config import var_child_runnable_config
 
 from langchain_bayespe.classifier import BayesPEClassifier
-from langchain_bayespe.errors import ConfigurationError
+from langchain_bayespe.errors import ConfigurationError, InputTooLongError
 from langchain_bayespe.extras import needs_extra
 from langchain_bayespe.prediction import Prediction
 from langchain_bayespe.prompts.labels import plain
 from langchain_bayespe.routing.gates import require_threshold
-from langchain_bayespe.steps import Call, Steps, adrive, call, drive
-from langchain_bayespe.streams import off_stream
+from langchain_bayespe.steps import Call, Steps, adrive, all_or_raise, call, drive
+from langchain_bayespe.streams import ambient, off_stream
 
 with needs_extra("agents"):
     from langchain.agents.middleware import (
@@ -25,6 +24,7 @@ with needs_extra("agents"):
         ModelResponse,
         hook_config,
     )
+    from langchain.chat_models import init_chat_model
 
 OnDoubt = Literal["escalate", "abstain", "interrupt"]
 
@@ -47,7 +47,7 @@ class ConfidenceMiddleware(AgentMiddleware[Any, Any, Any]):
         on_doubt: `"escalate"` asks `escalate_to` instead. `"abstain"` ends the run with `message`.
             `"interrupt"` checks tool calls only, and holds them for a human as `HumanInTheLoopMiddleware`
             does. By default it escalates if it has a model to escalate to, and otherwise abstains.
-        escalate_to: The stronger model.
+        escalate_to: The stronger model, or its name as `create_agent` takes it.
         accept: The label that lets a reply through.
         message: What the agent says when it abstains.
 
@@ -59,7 +59,7 @@ class ConfidenceMiddleware(AgentMiddleware[Any, Any, Any]):
         classifier: BayesPEClassifier,
         *,
         on_doubt: OnDoubt | None = None,
-        escalate_to: BaseChatModel | None = None,
+        escalate_to: BaseChatModel | str | None = None,
         accept: Any = True,
         message: str = "I'm not sure enough to answer that.",
     ) -> None:
@@ -72,12 +72,8 @@ class ConfidenceMiddleware(AgentMiddleware[Any, Any, Any]):
         require_threshold(classifier, "ConfidenceMiddleware")
         if plain(accept) not in (labels := classifier.snapshot().label_values):
             raise ConfigurationError(f"Pass accept= as the label that lets a reply through, one of {labels}.")
-        self.classifier, self.escalate_to, self.accept, self.message = (
-            classifier,
-            escalate_to,
-            plain(accept),
-            message,
-        )
+        self.classifier, self.accept, self.message = classifier, plain(accept), message
+        self.escalate_to = init_chat_model(escalate_to) if isinstance(escalate_to, str) else escalate_to
 
     @property
     def name(self) -> str:
@@ -91,23 +87,24 @@ class ConfidenceMiddleware(AgentMiddleware[Any, Any, Any]):
             if not _reply(response.result).tool_calls:
                 return response
         else:
-            token = var_child_runnable_config.set(off_stream())
-            try:
+            with ambient(off_stream()):
                 response = yield from _handle(handler, request)
-            finally:
-                var_child_runnable_config.reset(token)
-        judged = {"request": request.messages, "reply": _reply(response.result)}
-        prediction: Prediction = yield from call(self.classifier, "invoke", judged, off_stream())
-        action = "accept" if prediction["label"] == self.accept else self.on_doubt
+        prediction = yield from self._judge({"request": request.messages, "reply": _reply(response.result)})
+        action = "accept" if prediction and prediction["label"] == self.accept else self.on_doubt
         if action == "escalate" and self.escalate_to:
             response = yield from _handle(handler, request.override(model=self.escalate_to))
         elif action == "abstain":
             response = ModelResponse(result=[AIMessage(self.message)])
         reply = _reply(response.result)
-        # Another of these middlewares may have stepped in already, and accepting must not undo that.
-        if action != "accept" or "bayespe" not in reply.response_metadata:
+        # Another of these middlewares may have stepped in on this reply. Only a hold for a human may replace that.
+        if _action(reply) in (None, "accept") or action == "interrupt":
             reply.response_metadata["bayespe"] = {"action": action, "prediction": prediction}
         return response
+
+    def _judge(self, judged: dict[str, Any]) -> Steps[Prediction | None]:
+        """`None` for a conversation that has outgrown the judge, which is a reason for doubt."""
+        [result] = yield from call(self.classifier, "batch", [judged], off_stream(), return_exceptions=True)
+        return None if isinstance(result, InputTooLongError) else all_or_raise([result])[0]
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]) -> Any:
         return drive(self._steps(request, handler))
@@ -121,7 +118,7 @@ class ConfidenceMiddleware(AgentMiddleware[Any, Any, Any]):
     def after_model(self, state: Any, runtime: Any) -> dict[str, Any] | None:
         # The interrupt is here because resuming reruns its node: the human must approve the call that runs.
         reply = _reply(state["messages"])
-        action = reply.response_metadata.get("bayespe", {}).get("action")
+        action = _action(reply)
         if action == self.on_doubt == "abstain":
             return {"jump_to": "end"}
         if action == self.on_doubt == "interrupt":
@@ -136,6 +133,10 @@ class ConfidenceMiddleware(AgentMiddleware[Any, Any, Any]):
 
 def _handle(handler: Callable[[ModelRequest[Any]], Any], request: ModelRequest[Any]) -> Steps[Any]:
     return (yield Call(partial(handler, request), partial(handler, request)))
+
+
+def _action(reply: AIMessage) -> Any:
+    return reply.response_metadata.get("bayespe", {}).get("action")
 
 
 def _reply(messages: Sequence[BaseMessage]) -> AIMessage:

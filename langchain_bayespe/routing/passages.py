@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 from langchain_core.documents import Document
 from langchain_core.runnables import Runnable, RunnableConfig
 
-from langchain_bayespe.errors import InputTooLongError
+from langchain_bayespe.errors import InputError, InputTooLongError
 from langchain_bayespe.prediction import Prediction
+from langchain_bayespe.prompts.inputs import as_list
 from langchain_bayespe.steps import Steps, batch_rows
 
 # If a passage this short is still too long, the question or the answer is to blame.
@@ -28,6 +29,14 @@ class Verdict(NamedTuple):
     @property
     def probability(self) -> float:
         return self.prediction["probabilities"][True]
+
+
+def with_text(retrieved: Any) -> list[Document]:
+    """What a retriever returned, as the documents that aren't blank."""
+    documents = [Document(each) if isinstance(each, str) else each for each in as_list(retrieved or ())]
+    if others := [type(each).__name__ for each in documents if not isinstance(each, Document)]:
+        raise InputError(f"The retriever must return Documents or strings; it returned a {others[0]}.")
+    return [document for document in documents if document.page_content.strip()]
 
 
 def join(passages: Sequence[Document]) -> str:

@@ -1,5 +1,6 @@
 """A RAG chain that says "I don't know"."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, Self
 
@@ -10,16 +11,17 @@ from langchain_core.runnables.base import coerce_to_runnable
 from typing_extensions import TypedDict
 
 from langchain_bayespe.backends.adapters import as_backend
-from langchain_bayespe.certification import Certificate, Evidence, check_target
+from langchain_bayespe.certification import Certificate, Evidence
 from langchain_bayespe.classifier import BayesPEClassifier
 from langchain_bayespe.errors import ConfigurationError, InputError
 from langchain_bayespe.prompts.inputs import as_list, fingerprint, to_text, to_texts
 from langchain_bayespe.prompts.rows import Rows
 from langchain_bayespe.routing.checks import answerable_check, support_check
 from langchain_bayespe.routing.gates import CertifiedAsAWhole, require_threshold
-from langchain_bayespe.routing.passages import Verdict, best_verdicts, join
+from langchain_bayespe.routing.passages import Verdict, best_verdicts, join, with_text
+from langchain_bayespe.state import State
 from langchain_bayespe.steps import StepRunnable, Steps, all_or_raise, batch_rows, drive
-from langchain_bayespe.streams import off_stream
+from langchain_bayespe.streams import ambient, off_stream
 
 Question = str | Mapping[str, Any]
 Reason = Literal["no_documents", "unanswerable", "unsupported", "unreadable"]
@@ -54,8 +56,8 @@ class RAGGuard(StepRunnable[Question, RAGResult], CertifiedAsAWhole):
 
     Args:
         retriever: From the question's text to documents.
-        answer_chain: From `{"question", "context", "documents"}` and the input's other keys to a string
-            or a message. Its tokens are never streamed, since the answer may be withdrawn.
+        answer_chain: From `{"question", "context", "documents"}` and the input's other keys to a string,
+            a message or a mapping with an `answer`. Its tokens are never streamed, since the answer may be withdrawn.
         model: The model for the ready checks.
         min_confidence: Their threshold.
         answerable: Your own check in place of the ready one, with labels `True` and `False` and a threshold.
@@ -117,7 +119,13 @@ class RAGGuard(StepRunnable[Question, RAGResult], CertifiedAsAWhole):
             except InputError as error:
                 failures[row] = error
         found = yield from batch_rows(self._retriever, questions, configs, failures)
-        return {row: _with_text(documents) for row, documents in found.items()}
+        passages = {}
+        for row, retrieved in found.items():
+            try:
+                passages[row] = with_text(retrieved)
+            except InputError as error:
+                failures[row] = error
+        return passages
 
     def _answer(
         self,
@@ -145,11 +153,12 @@ class RAGGuard(StepRunnable[Question, RAGResult], CertifiedAsAWhole):
             for row, verdict in before.items()
         }
         unstreamed = [off_stream(config) for config in configs]
-        answers = yield from batch_rows(self._answer_chain, requests, unstreamed, results)
+        with ambient(None):
+            answers = yield from batch_rows(self._answer_chain, requests, unstreamed, results)
 
         jobs = {}
         for row, answer in answers.items():
-            if text := str(getattr(answer, "text", answer or "")).strip():
+            if text := _answer_text(answer):
                 jobs[row] = before[row].passages, asked[row] | {"answer": text}
             else:
                 results[row] = _result("unsupported", 0.0, before[row].passages)
@@ -161,9 +170,10 @@ class RAGGuard(StepRunnable[Question, RAGResult], CertifiedAsAWhole):
 
     def _steps(self, inputs: list[Question], configs: list[RunnableConfig]) -> Steps[list[Any]]:
         self._check()
+        threshold = self._threshold()
         results: dict[int, Any] = {}
         found = yield from self._retrieve(inputs, configs, results)
-        results |= yield from self._answer(inputs, found, configs, self._threshold)
+        results |= yield from self._answer(inputs, found, configs, threshold)
         if self._on_abstain:
             refused = {
                 row: inputs[row] for row, each in results.items() if isinstance(each, dict) and each["abstain_reason"]
@@ -194,22 +204,17 @@ class RAGGuard(StepRunnable[Question, RAGResult], CertifiedAsAWhole):
         """
         questions = as_list(questions)
         rows = Rows.parse(map(_question, questions), answerable, self._answerable.snapshot().ensemble.setup.labels)
-        judged = [None] * len(questions) if answers is None else as_list(answers)
-        if len(judged) != len(questions):
-            raise InputError(
-                f"There are {len(questions)} questions but {len(judged)} answers. Give None where there is none."
-            )
+        judged = None if answers is None else _answers_to_fit(answers, len(questions))
         found = {row: documents for row, documents in self._retrieve_all(questions).items() if documents}
         labels = self._answerable.snapshot().label_values
         asked = {row: {"question": _question(questions[row])} for row in found}
-        _fit(self._answerable, [(found[row], asked[row], labels[rows.y[row]]) for row in found])
-        if answers is not None:
+        states = [_fitted(self._answerable, [(found[row], asked[row], labels[rows.y[row]]) for row in found])]
+        if judged is not None:
             pairs = {row: pair for row in found if (pair := judged[row])}
-            _fit(
-                self._supported,
-                [(found[row], asked[row] | {"answer": text}, holds) for row, (text, holds) in pairs.items()],
-            )
-        self._ledger = self._ledger.teach(rows.fingerprints)
+            support = [(found[row], asked[row] | {"answer": text}, holds) for row, (text, holds) in pairs.items()]
+            states.append(_fitted(self._supported, support))
+        for check, state in zip(self._parts, states, strict=False):  # Only now, so that a failure changes neither.
+            check.state = state.noting(fitted=state.ledger.fitted.union(rows.fingerprints))
         return self
 
     def certify(
@@ -229,10 +234,12 @@ class RAGGuard(StepRunnable[Question, RAGResult], CertifiedAsAWhole):
             confidence_level: The probability that it holds.
         """
         self._check()
+        if not callable(is_right) or inspect.iscoroutinefunction(is_right):
+            raise ConfigurationError("is_right must be a plain function from a question and an answer to a boolean.")
         questions = as_list(questions)
         rows = [fingerprint(text) for text in to_texts([*map(_question, questions)], None)]
         self._refuse_used(rows)
-        check_target(max_error, confidence_level, len(rows))
+        self._check_target(max_error, confidence_level, len(rows))
         found = self._retrieve_all(questions)
         self._refuse_used(
             [
@@ -244,22 +251,23 @@ class RAGGuard(StepRunnable[Question, RAGResult], CertifiedAsAWhole):
         results = all_or_raise([by_row[row] for row in range(len(rows))])
         answered = np.array([-1 if result["abstain_reason"] else 0 for result in results])
         correct = [
-            not each["abstain_reason"] and bool(is_right(question, each["answer"]))
+            not each["abstain_reason"] and _judged(is_right, question, each["answer"])
             for question, each in zip(questions, results, strict=True)
         ]
         evidence = Evidence(np.array([result["confidence"] for result in results]), np.array(correct), answered)
         return self._certify(rows, evidence, max_error, confidence_level)
 
 
-def _fit(check: BayesPEClassifier, rows: list[tuple[list[Document], dict[str, str], Any]]) -> None:
-    """Fit on the part of each context that the check would be served."""
+def _fitted(check: BayesPEClassifier, rows: list[tuple[list[Document], dict[str, str], Any]]) -> State:
+    """The check's state after a fit on the part of each context that it would be served."""
     if not rows:
         raise InputError("No question has both documents and a label to fit on.")
     failures: dict[int, Exception] = {}
     jobs = {row: (documents, fields) for row, (documents, fields, _) in enumerate(rows)}
     best = drive(best_verdicts(check, jobs, [{}] * len(rows), failures))
     all_or_raise([*failures.values()])
-    check.fit([{"context": join(best[row].passages), **jobs[row][1]} for row in jobs], [label for *_, label in rows])
+    inputs = [{"context": join(best[row].passages), **jobs[row][1]} for row in jobs]
+    return check.model_copy().fit(inputs, [label for *_, label in rows]).state
 
 
 def _keys(input_: Question) -> dict[str, Any]:
@@ -273,9 +281,27 @@ def _question(input_: Question) -> str:
     return question
 
 
-def _with_text(retrieved: Iterable[Document | str] | None) -> list[Document]:
-    documents = (Document(each) if isinstance(each, str) else each for each in as_list(retrieved or ()))
-    return [document for document in documents if document.page_content.strip()]
+def _answer_text(answer: Any) -> str:
+    if isinstance(answer, Mapping):
+        answer = answer.get("answer", answer)
+    return str(getattr(answer, "text", answer or "")).strip()
+
+
+def _judged(is_right: Callable[[Any, Any], bool], question: Question, answer: Any) -> bool:
+    verdict = is_right(question, answer)
+    if not isinstance(verdict, bool | np.bool_):
+        raise ConfigurationError(f"is_right must return True or False; it returned {verdict!r:.80}.")
+    return bool(verdict)
+
+
+def _answers_to_fit(answers: Iterable[tuple[str, bool] | None], questions: int) -> list[tuple[str, bool] | None]:
+    pairs = as_list(answers)
+    if len(pairs) != questions:
+        raise InputError(f"There are {questions} questions but {len(pairs)} answers. Give None where there is none.")
+    for row, pair in enumerate(pairs):
+        if pair is not None and not (isinstance(pair, tuple | list) and len(pair) == 2):
+            raise InputError(f"Answer {row} is {pair!r:.80}. Give (the answer, whether it is supported), or None.")
+    return pairs
 
 
 def _result(reason: Reason | None, confidence: float, sources: list[Document]) -> RAGResult:

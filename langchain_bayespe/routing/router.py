@@ -102,5 +102,5 @@ def _name(node: str, _: Any) -> str:
 
 
 def _messages_or_state(state: Any) -> Any:
-    fields = dict(state)
+    fields = state if isinstance(state, Mapping) else vars(state)
     return fields.get("messages", fields)

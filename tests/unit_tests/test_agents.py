@@ -16,6 +16,7 @@ from langchain_bayespe import (
     ConfidenceMiddleware,
     ConfigurationError,
     FakeModel,
+    InputTooLongError,
     ModelError,
     reply_check,
 )
@@ -92,6 +93,22 @@ def test_the_human_decides_on_the_very_call_that_was_held(run, tools, refunded, 
     assert (held.value["action_requests"][0]["args"], refunded) == ({"order": 666}, [])
     assert run(agent, Command(resume={"decisions": [{"type": decision}]}))["messages"][-1].text == "Done"
     assert refunded == expected
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_escalated_tool_call_can_still_be_held(tools, refunded, order):
+    guards = [
+        ConfidenceMiddleware(judge(), escalate_to=says(refunds(6660))),
+        ConfidenceMiddleware(judge(), on_doubt="interrupt"),
+    ]
+    agent = create_agent(says(refunds(666), "Done"), tools, middleware=guards[::order], checkpointer=InMemorySaver())
+    [held] = agent.invoke(ASK, THREAD)["__interrupt__"]
+    assert (held.value["action_requests"][0]["args"], refunded) == ({"order": 6660}, [])
+
+
+def test_a_conversation_too_long_for_the_judge_is_escalated():
+    guard = ConfidenceMiddleware(judge(always=InputTooLongError("too long")), escalate_to=says("from the large one"))
+    assert create_agent(says("fine"), middleware=[guard]).invoke(ASK)["messages"][-1].text == "from the large one"
 
 
 def test_a_failing_judge_lets_no_tool_run(tools, refunded):

@@ -83,10 +83,26 @@ def test_later_tries_on_the_same_rows_get_less_and_a_repeat_is_free(fitted, tmp_
     assert loaded.certify(*HELD_OUT, max_error=0.05) == fourth
 
 
-def test_fit_can_split_the_rows_and_keeps_copies_on_one_side():
-    texts, labels = rows(300)
-    assert classifier().fit(texts, labels, max_error=0.1).certificate.rows == 225
-    assert classifier().fit(texts * 2, labels * 2, max_error=0.1).certificate.rows < 400
+def test_fit_can_split_the_rows():
+    assert classifier().fit(*rows(300), max_error=0.1).certificate.rows == 225
+
+
+def test_a_frequent_input_counts_against_the_certificate_though_it_was_fitted_on():
+    def traffic(seed):
+        texts = ["cancel" if row % 8 == 0 else f"{TEAMS[row % 3]} {seed} {row}" for row in range(320)]
+        return texts, ["sales" if text == "cancel" else text.split()[0] for text in texts]
+
+    triage = classifier(FakeModel({"cancel": "billing"} | {team: team for team in TEAMS}), method="uniform")
+    with pytest.raises(CertificationError, match="No threshold"):
+        triage.fit(*traffic(0), max_error=0.05)
+    with pytest.raises(CertificationError, match="No threshold"):
+        triage.fit(*traffic(1)).certify(*traffic(2), max_error=0.05)
+
+
+def test_copies_of_fitting_rows_earn_no_certificate(fitted):
+    texts, labels = rows(50)
+    with pytest.raises(CertificationError, match="No threshold"):
+        fitted.certify(texts * 6, labels * 6, max_error=0.3)
 
 
 def test_a_fit_that_cannot_be_certified_leaves_the_old_policy(fitted):
@@ -101,6 +117,7 @@ def test_each_label_can_have_its_own_target(fitted):
     certificate = fitted.certify(*rows(1500, seed=1), max_error={"billing": 0.03, "technical": 0.25, "sales": None})
     billing, technical, sales = (each.threshold for each in certificate.by_label)
     assert (billing > technical, sales) == (True, None)
+    assert "Never accepts ['sales']" in str(certificate)
     texts, labels = rows(1500, seed=2)
     predictions = fitted.batch(texts)
     assert accepted_error(predictions, labels, only="billing") <= 0.03

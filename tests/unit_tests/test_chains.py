@@ -136,6 +136,23 @@ def test_a_cascade_is_certified_end_to_end():
     assert np.mean((answers != labels)[answers != ""]) <= 0.05 < np.mean(answers == "")
     small.min_confidence = 0.5
     assert cascade.certificate is None
+    with pytest.raises(ConfigurationError, match="Certify the Cascade again"):
+        cascade.invoke(texts[0])
+
+
+def test_a_cascade_takes_no_targets_per_label():
+    with pytest.raises(ConfigurationError, match="Pass a share"):
+        Cascade([classifier()]).certify(*rows(300), max_error=dict.fromkeys(TEAMS, 0.1))
+
+
+def test_a_rebuilt_cascade_remembers_its_tries(tmp_path):
+    first = Cascade([classifier()]).certify(*rows(400), max_error=0.1)
+    stage = classifier()
+    for max_error in (0.4, 0.3, 0.25, 0.2):
+        Cascade([stage]).certify(*rows(400), max_error=max_error)
+    stage.save(tmp_path / "stage")
+    loaded = type(stage).load(tmp_path / "stage", model=stage.model)
+    assert Cascade([loaded]).certify(*rows(400), max_error=0.1).coverage < first.coverage
 
 
 def test_rows_that_set_a_stages_threshold_cannot_certify_the_cascade():

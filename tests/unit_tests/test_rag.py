@@ -3,6 +3,7 @@ import random
 import re
 
 import pytest
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.documents import Document
 from langchain_core.language_models import FakeListChatModel
 from langchain_core.runnables import RunnableLambda
@@ -13,6 +14,7 @@ from langchain_bayespe import (
     CertificationError,
     ConfigurationError,
     FakeModel,
+    InputError,
     InputTooLongError,
     ModelError,
     RAGGuard,
@@ -56,7 +58,7 @@ def test_nothing_is_generated_for_an_unanswerable_question():
     assert (result["confidence"] < 0.1, result["fallback_output"]) == (True, "escalated Mars?")
 
 
-@pytest.mark.parametrize("answer", ["two years", " "])
+@pytest.mark.parametrize("answer", ["two years", " ", {"answer": ""}])
 def test_an_unsupported_answer_is_withheld(answer):
     result = guard(answer=lambda _: answer).invoke("Refunds?")
     assert (result["answer"], result["abstain_reason"]) == (None, "unsupported")
@@ -86,8 +88,10 @@ def test_failures_are_errors_and_not_abstentions():
         guard(min_confidence=None)
 
 
-def test_a_withdrawn_answer_was_never_streamed():
-    rag = guard(answer=RunnableLambda(lambda request: request["question"]) | FakeListChatModel(responses=["two years"]))
+@pytest.mark.parametrize("wrap", [lambda llm: llm, lambda llm: llm.bind(stop=["z"]), lambda llm: llm.with_retry()])
+def test_a_withdrawn_answer_was_never_streamed(wrap):
+    llm = wrap(FakeListChatModel(responses=["two years"]))
+    rag = guard(answer=RunnableLambda(lambda request: request["question"]) | llm)
 
     async def events():
         return [event async for event in rag.astream_events("Refunds?")]
@@ -95,6 +99,44 @@ def test_a_withdrawn_answer_was_never_streamed():
     assert "two years" not in repr(asyncio.run(events()))
     graph = StateGraph(MessagesState).add_node("rag", lambda _: rag.invoke("Refunds?") and {}).add_edge(START, "rag")
     assert list(graph.compile().stream({"messages": []}, stream_mode="messages")) == []
+
+
+def test_a_callback_handler_hears_of_the_answer_call_but_gets_no_tokens():
+    class Listener(BaseCallbackHandler):
+        def on_llm_new_token(self, *_, **__):
+            heard.append("token")
+
+        def on_llm_end(self, *_, **__):
+            heard.append("end")
+
+    heard, llm = [], FakeListChatModel(responses=["two years"])
+    rag = guard(answer=lambda request: "".join(chunk.text for chunk in llm.stream(request["question"])))
+    assert (rag.invoke("Refunds?", {"callbacks": [Listener()]})["answer"], heard) == (None, ["end"])
+
+
+def test_a_retriever_that_returns_something_else_fails_that_question_alone():
+    found = {"Refunds?": [REFUNDS], "Scored?": [(REFUNDS, 0.9)]}
+    rag = RAGGuard(retriever=found.get, answer_chain=lambda _: "five", model=FakeModel(reads), min_confidence=0.8)
+    fine, failed = rag.batch([*found], return_exceptions=True)
+    assert (fine["answer"], "returned a tuple" in str(failed)) == ("five", True)
+
+
+async def judged_later(question, answer):
+    return False
+
+
+@pytest.mark.parametrize("is_right", [judged_later, lambda *_: "no", [False] * 50])
+def test_only_a_boolean_says_that_an_answer_is_right(is_right):
+    with pytest.raises(ConfigurationError, match="is_right"):
+        guard(model=FakeModel(lambda _: True)).certify([f"Why {n}?" for n in range(50)], is_right, max_error=0.1)
+
+
+@pytest.mark.parametrize("answers", [["five days"] * 2, [("five days", "perhaps")] * 2])
+def test_a_failed_fit_changes_neither_check(answers):
+    rag = guard()
+    with pytest.raises(InputError):
+        rag.fit(["Refunds?", "Mars?"], [True, False], answers=answers)
+    assert (rag.answerable.state.fit, rag.supported.state.fit) == (None, None)
 
 
 def test_a_long_context_is_sent_once_before_the_other_prompts_reuse_it():
