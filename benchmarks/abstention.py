@@ -26,7 +26,7 @@ def certified_share(arguments) -> None:
     """10% error, 50 fitting and 300 held-out rows. A refused certificate accepts nothing."""
     model, table = Transformers(SMALL), []
     methods = {"Paper": {"method": "paper"}, "Default": {}, "With embeddings": {"embeddings": RememberedEmbeddings()}}
-    for name in ("sst2", "trec", "amazon", "dbpedia", "sms", "youtube", "agnews", "clinc"):
+    for name in ("sst2", "trec", "amazon", "dbpedia", "sms", "youtube"):
         task, shares = load_task(arguments.data, name), np.zeros((10, len(methods)))
         for draw, (fit, held_out) in enumerate(draws(350)):
             for column, settings in enumerate(methods.values()):
@@ -38,12 +38,13 @@ def certified_share(arguments) -> None:
 
 
 def cascade(arguments) -> None:
-    """The small stage answers from 0.9 on. Compute is parameters times prompts asked."""
+    """The small stage answers from 0.9 on, and the large one has two prompts. Compute is parameters times prompts."""
     models, embeddings, table = {name: Transformers(name) for name in (SMALL, LARGE)}, RememberedEmbeddings(), []
     for name in ("sst2", "amazon", "dbpedia"):
         task = load_task(arguments.data, name)
-        fitting, (inputs, labels) = task.rows(range(50)), task.rows(range(50, 250))
-        large = classifier_for(task, models[LARGE], arguments.cache).fit(*fitting)
+        fitting, (inputs, labels) = task.rows(range(50)), task.rows(range(50, 200))
+        large = classifier_for(task, models[LARGE], arguments.cache, instructions=[task.instruction] * 2)
+        large.fit(*fitting)
         alone = large.batch(inputs)
         large_calls = np.array([each["calls"] for each in alone])
         row = [name, np.mean([each["label"] == label for each, label in zip(alone, labels, strict=True)])]
@@ -68,7 +69,7 @@ def rag(arguments) -> None:
     task = load_task(arguments.data, "squad2", words=None)
     contexts = {each["question"]: each["context"] for each in task.inputs}
     fitting, seen = task.inputs[:50], {each["context"] for each in task.inputs[:50]}
-    test = [row for row, each in enumerate(task.inputs[:700]) if each["context"] not in seen][:300]
+    test = [row for row, each in enumerate(task.inputs[:700]) if each["context"] not in seen][:200]
     questions, unanswerable = [task.inputs[row]["question"] for row in test], task.y[test] == 1
     tokenizer, writer = AutoTokenizer.from_pretrained(CHECKER), AutoModelForSeq2SeqLM.from_pretrained(CHECKER)
 

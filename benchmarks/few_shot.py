@@ -1,4 +1,4 @@
-"""Table 5 of the fair prompting appendix: one prompt, with four examples chosen in each way from 16.
+"""Table 5 of the fair prompting appendix: one prompt, with four examples chosen in each way from 8.
 
 Each seed has its own candidates and its own rows. They are development rows, since the default strategy
 is chosen from this table.
@@ -21,8 +21,7 @@ from benchmarks.tasks import (
     print_table,
 )
 from langchain_bayespe import Transformers, runtime, selection
-from langchain_bayespe.asking import CONTENT_FREE
-from langchain_bayespe.prompts.inputs import to_text
+from langchain_bayespe.prompts.inputs import CONTENT_FREE, to_text
 from langchain_bayespe.prompts.variants import Example
 from langchain_bayespe.stats.bias import content_free_bias, fairness
 
@@ -34,7 +33,7 @@ async def one_seed(asker, task, embeddings, seed: int, rows: int) -> list[tuple[
     variant, first = asker.variants[0], DEVELOPMENT + seed * rows
     texts, y = [to_text(each) for each in task.inputs[first : first + rows]], task.y[first : first + rows]
     offer = [
-        Example(text=to_text(task.inputs[row]), label=task.y[row]) for row in random.Random(seed).sample(EXAMPLES, 16)
+        Example(text=to_text(task.inputs[row]), label=task.y[row]) for row in random.Random(seed).sample(EXAMPLES, 8)
     ]
     vectors = np.array(embeddings.embed_documents([example.text for example in offer]))
     asked = [*CONTENT_FREE, *texts]
@@ -58,7 +57,7 @@ async def one_seed(asker, task, embeddings, seed: int, rows: int) -> list[tuple[
 
 if __name__ == "__main__":
     parser = command_line(__doc__)
-    parser.add_argument("--rows", type=int, default=40, help="for each of the 5 seeds")
+    parser.add_argument("--rows", type=int, default=16, help="for each of the 5 seeds")
     arguments = parser.parse_args()
     model, embeddings, results = Transformers(SMALL), RememberedEmbeddings(), {}
     for name in FAIR_TASKS:

@@ -76,7 +76,7 @@ if __name__ == "__main__":
     parser = command_line(__doc__)
     parser.add_argument("--rows", type=int, default=150)
     arguments = parser.parse_args()
-    with TGIStandIn(PrefixCachedModel(SMALL), model_id=SMALL, record=False) as stand_in:
+    with TGIStandIn(PrefixCachedModel(SMALL), record=False) as stand_in:
         server = TGI(stand_in.url, timeout=300, deadline=600, max_concurrency=4)
         cost_of_the_cap(arguments, Transformers(SMALL, dtype="float32"), server)
         many_labels(arguments, server)

@@ -19,7 +19,7 @@ def by_label(probabilities: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 if __name__ == "__main__":
     parser = command_line(__doc__)
-    parser.add_argument("--rows", type=int, default=100)
+    parser.add_argument("--rows", type=int, default=60)
     arguments = parser.parse_args()
     model, peer, balanced, skewed = Transformers(SMALL, dtype="float32"), Anyjev("float32"), [], []
     for name in FAIR_TASKS:

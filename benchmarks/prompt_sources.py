@@ -42,7 +42,7 @@ if __name__ == "__main__":
     pipeline = HuggingFacePipeline.from_model_id(LARGE, "text-generation", pipeline_kwargs=sampling)
     writer = ChatHuggingFace(llm=pipeline)
     reworded = classifier.with_paraphrases(writer, n=4).instructions
-    proposed = classifier.with_proposed_instructions(writer, *task.rows(EXAMPLES[:50]), n=10, keep=5).instructions
+    proposed = classifier.with_proposed_instructions(writer, *task.rows(EXAMPLES[:30]), n=8, keep=5).instructions
     print("Paraphrases:", *reworded, "Proposed:", *proposed, "", sep="\n")
 
     own = classifier.with_demonstrations(*task.rows(EXAMPLES), k=5).demonstrations
@@ -55,7 +55,7 @@ if __name__ == "__main__":
     }
     asker, table = runtime.run(classifier.snapshot().ensemble.asker()), []
     for source, (variants, examples) in sources.items():
-        scores = runtime.run(replace(asker, variants=variants, examples=Examples(examples)).scores(task.inputs[:200]))
-        results = compare(scores, task.y[:200], METRICS.values())
+        scores = runtime.run(replace(asker, variants=variants, examples=Examples(examples)).scores(task.inputs[:120]))
+        results = compare(scores, task.y[:120], METRICS.values())
         table += [[source, method, *np.asarray(values)] for method, values in results.items()]
     print_table(["Prompts", "Method", *METRICS], table)

@@ -32,8 +32,8 @@ class PlainLoop:
 
 if __name__ == "__main__":
     parser = command_line(__doc__)
-    parser.add_argument("--tasks", nargs="+", default=["amazon", "youtube", "agnews"])
-    parser.add_argument("--rows", type=int, default=60)
+    parser.add_argument("--tasks", nargs="+", default=["amazon", "youtube"])
+    parser.add_argument("--rows", type=int, default=50)
     parser.add_argument("--dtype", default="float32")
     arguments = parser.parse_args()
     dtype = arguments.dtype

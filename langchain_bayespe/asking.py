@@ -12,14 +12,13 @@ from langchain_bayespe.backends.base import Reading, RemoteBackend
 from langchain_bayespe.errors import BayesPEError, InputTooLongError, ModelError
 from langchain_bayespe.prediction import READABLE_MASS
 from langchain_bayespe.prompts.demonstrations import Demonstrations
-from langchain_bayespe.prompts.inputs import defuse, fingerprint
+from langchain_bayespe.prompts.inputs import CONTENT_FREE, fingerprint
+from langchain_bayespe.prompts.rows import naming_rows
 from langchain_bayespe.prompts.variants import Example, Variant
 from langchain_bayespe.runtime import together
 from langchain_bayespe.scoring.bulk import for_each
 from langchain_bayespe.scoring.scorer import Scorer
 from langchain_bayespe.steps import all_or_raise
-
-CONTENT_FREE = ("N/A", "", defuse("[MASK]"))
 
 # From this length, one more round trip costs less than reading the input once for each prompt.
 _LONG_INPUT_CHARS = 1000
@@ -72,8 +71,12 @@ class Asker:
         jobs = [(self.variants[prompt], examples) for prompt, examples in zip(prompts, shown, strict=True)]
         first = 1 if self._fills_prefix_cache(text) else 0
         readings = []
-        for group in filter(None, (jobs[:first], jobs[first:])):
-            readings += await together(self.read(variant, text, examples) for variant, examples in group)
+        try:
+            for group in filter(None, (jobs[:first], jobs[first:])):
+                readings += await together(self.read(variant, text, examples) for variant, examples in group)
+        except BayesPEError as error:
+            error.fingerprint = fingerprint(text)
+            raise
         return [reading for reading, _ in readings]
 
     def _fills_prefix_cache(self, text: str) -> bool:
@@ -103,6 +106,11 @@ class Asker:
         """Scores [rows, prompts, labels] of rows to learn from. The first row that fails stops it."""
         return _stack(await self._readings(texts), self.variants)
 
+    async def content_free_scores(self) -> NDArray[np.float64]:
+        """Scores [inputs, prompts, labels] of inputs that say nothing."""
+        prompts = range(len(self.variants))
+        return _stack(await together(self.ask(text, prompts) for text in CONTENT_FREE), self.variants)
+
     async def readable_scores(self, texts: Sequence[str]) -> NDArray[np.float64]:
         """`scores`, unless the model mostly answers with something else than a label."""
         return _stack(await self.readable(texts), self.variants)
@@ -121,12 +129,10 @@ class Asker:
 
     async def _readings(self, texts: Sequence[str]) -> list[list[Reading]]:
         async def ask_row(row: int) -> list[Reading]:
-            try:
-                return await self.ask(texts[row], range(len(self.variants)), hide_self=True)
-            except BayesPEError as error:
-                raise type(error)(f"Row {row}: {error}") from error.__cause__
+            return await self.ask(texts[row], range(len(self.variants)), hide_self=True)
 
-        return all_or_raise(await for_each(len(texts), ask_row, window=self.window, stop_on_error=True))
+        with naming_rows(texts):
+            return all_or_raise(await for_each(len(texts), ask_row, window=self.window, stop_on_error=True))
 
 
 def _stack(readings: list[list[Reading]], variants: Sequence[Variant]) -> NDArray[np.float64]:

@@ -116,13 +116,15 @@ def _share(earlier_tries: int) -> float:
     return (1 - _FIRST_TRY) / (earlier_tries * (earlier_tries + 1)) if earlier_tries else _FIRST_TRY
 
 
-def refuse_used_rows(rows: Sequence[str], used: frozenset[str]) -> None:
-    """The guarantee needs rows that had no say in what is being certified.
-
-    A text that recurs among the rows is let in: it is a frequent input, whose errors must not go uncounted.
-    """
+def reused_rows(rows: Sequence[str], used: frozenset[str]) -> list[int]:
+    """The used rows. One that recurs is taken for a frequent input, whose errors must not go uncounted."""
     copies = Counter(rows)
-    if reused := [row for row, fingerprint in enumerate(rows) if fingerprint in used and copies[fingerprint] == 1]:
+    return [row for row, fingerprint in enumerate(rows) if fingerprint in used and copies[fingerprint] == 1]
+
+
+def refuse_used_rows(rows: Sequence[str], used: frozenset[str]) -> None:
+    """The guarantee needs rows that had no say in what is being certified."""
+    if reused := reused_rows(rows, used):
         raise CertificationError(
             f"{len(reused)} of these rows (the first are {reused[:5]}) were used for fitting, as examples or to "
             "set a threshold, or were suggested for labelling. Certify on other rows, drawn at random from "
@@ -218,7 +220,7 @@ class Trial:
 
 
 def check_target(
-    max_error: float | dict[Any, float | None], confidence_level: float, rows: int
+    max_error: float | dict[Any, float | None], confidence_level: float, rows: int, *, given: int = 0
 ) -> dict[int | None, float]:
     """The error allowed for each label's index, or under `None` for all, if so many rows could show it."""
     check_share("confidence_level", confidence_level)
@@ -234,13 +236,14 @@ def check_target(
     risk = (1 - confidence_level) * _FIRST_TRY / len(targets)
     loosest = max(targets.values())
     if rows < (needed := math.ceil(math.log(risk) / math.log1p(-loosest))):
-        within_reach = (
-            f", or accept max_error={math.ceil(100 * (1 - risk ** (1 / rows))) / 100} at best" if rows else ""
-        )
+        there_are, more = f"there are {rows}", needed - rows
+        if given > rows:
+            there_are = f"{rows} of these {given} are left after fitting, examples and matching any class_prior"
+            more = math.ceil(more * given / rows) if rows else more
+        best = f", or accept max_error={math.ceil(100 * (1 - risk ** (1 / rows))) / 100} at best" if rows else ""
         raise CertificationError(
-            f"Certifying max_error={loosest:g} takes at least {needed} held-out rows without a mistake, and there "
-            f"are {rows}. Rows that were fitted on, shown as examples or left out to match class_prior are "
-            f"not among them. Label at least {needed - rows} more (a few hundred is usual){within_reach}."
+            f"Certifying max_error={loosest:g} takes at least {needed} held-out rows without a mistake, and "
+            f"{there_are}. Label at least {more} more (a few hundred is usual){best}."
         )
     return targets
 

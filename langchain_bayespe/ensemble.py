@@ -14,7 +14,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 
 from langchain_bayespe import runtime
-from langchain_bayespe.asking import CONTENT_FREE, Asker, Examples
+from langchain_bayespe.asking import Asker, Examples
 from langchain_bayespe.backends.base import Backend
 from langchain_bayespe.errors import ConfigurationError
 from langchain_bayespe.prediction import Outcome
@@ -118,7 +118,7 @@ class Ensemble:
             bias = bias_against_prior(lambda each: predict(each)[0], scores, np.array(self.serving.class_prior))
         else:
             if estimate_bias := self._contextual_calibration(labelled=bool(y)):
-                bias = estimate_bias(await asker.scores(CONTENT_FREE))
+                bias = estimate_bias(await asker.content_free_scores())
             members = await self.embed_rows(texts) if y else {}
             corrected = scores if bias is None else scores - bias
             combiner = await asyncio.to_thread(fit_combiner, corrected, y, self.setup.method, **members)
@@ -171,6 +171,7 @@ class Ensemble:
             return [error] * len(texts)
         feed = vectors.VectorFeed(self.embeddings, texts) if fit.embeddings and self.embeddings else None
         bias = np.zeros((len(fit.variants), len(fit.setup.labels))) if fit.bias is None else np.array(fit.bias)
+        no_evidence = np.full(len(fit.setup.labels), 1 / len(fit.setup.labels))
 
         async def answer(row: int) -> Outcome:
             if configs:
@@ -188,6 +189,7 @@ class Ensemble:
                 decision = self._served.decide(number, scores, vector)
                 if decision.settled[0]:
                     break
-            return Outcome(decision.probabilities[0], float(decision.disagreement[0]), masses, calls)
+            outcome = Outcome(decision.probabilities[0], float(decision.disagreement[0]), masses, calls)
+            return outcome if outcome.readable else outcome._replace(probabilities=no_evidence)
 
         return await for_each(len(texts), answer, window=asker.window, stop_on_error=labelled)

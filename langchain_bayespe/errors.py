@@ -4,6 +4,15 @@
 class BayesPEError(Exception):
     """The base of every error that this library raises."""
 
+    fingerprint = ""
+    """That of the input that was being asked about, by which a caller can tell its row."""
+
+    place = ""
+    """That row, for the message."""
+
+    def __str__(self) -> str:
+        return f"{self.place}: {super().__str__()}" if self.place else super().__str__()
+
 
 class ConfigurationError(BayesPEError, ValueError):
     """An argument or a combination of arguments cannot work."""
@@ -44,6 +53,9 @@ class TransientError(ModelError):
 
 class ModelUnavailableError(ModelError):
     """The model could not be reached, or kept failing. Trying later may work."""
+
+    outage = False
+    """Whether even a trivial request failed, so that no input is to blame."""
 
 
 class CertificationError(BayesPEError):

@@ -69,7 +69,8 @@ def to_prediction(
         reason = "low_confidence"
     shortlist, covered = [best], probabilities[best]
     for index in ranking[1:]:
-        if covered >= _SHORTLIST_MASS if cutoff is None else probabilities[index] < cutoff:
+        enough = covered >= _SHORTLIST_MASS if cutoff is None else probabilities[index] < cutoff
+        if enough and outcome.readable:
             break
         shortlist.append(index)
         covered += probabilities[index]

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -40,6 +41,8 @@ def write_atomically(path: Path, text: str) -> None:
     draft = path.with_name(f".{path.name}.{uuid4().hex}")
     try:
         with draft.open("w", encoding="utf-8") as file:
+            if path.exists():
+                shutil.copymode(path, draft)
             file.write(text)
             file.flush()
             os.fsync(file.fileno())

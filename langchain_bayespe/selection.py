@@ -10,10 +10,11 @@ from typing import Literal, get_args
 import numpy as np
 from langchain_core.embeddings import Embeddings
 
-from langchain_bayespe.asking import CONTENT_FREE, Asker
+from langchain_bayespe.asking import Asker
 from langchain_bayespe.ensemble import Ensemble
 from langchain_bayespe.errors import ConfigurationError, InputError
 from langchain_bayespe.prompts.demonstrations import Demonstrations
+from langchain_bayespe.prompts.inputs import CONTENT_FREE
 from langchain_bayespe.prompts.rows import Rows
 from langchain_bayespe.prompts.variants import Example, Variant
 from langchain_bayespe.runtime import together

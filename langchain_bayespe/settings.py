@@ -1,8 +1,7 @@
 """A classifier's fields, their checks, and what follows from them without a model."""
 
 import operator
-from collections.abc import Mapping
-from enum import EnumType
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -150,7 +149,8 @@ class ClassifierSettings(RunnableSerializable[ClassifierInput, Prediction]):
         if isinstance(labels, Mapping):
             return dict(labels)
         # Anything else is left for parse_labels to refuse.
-        return as_list(labels) if isinstance(labels, EnumType | list | tuple | range | np.ndarray) else labels
+        ordered = isinstance(labels, Iterable) and not isinstance(labels, str | set | frozenset)
+        return as_list(labels) if ordered else labels
 
     @field_validator("instructions", mode="before")
     @classmethod
@@ -196,6 +196,8 @@ class ClassifierSettings(RunnableSerializable[ClassifierInput, Prediction]):
         )
         fit = state.fit
         stale = [name for name, value in setup if fit and value != getattr(fit.setup, name)]
+        if fit and any(fit.label_counts) and self.embeddings is not None and not fit.embeddings:
+            stale.append("embeddings")
         ensemble = Ensemble(self.model, self.cache, self.embeddings, self.example_selector, setup, serving, fit)
         served = fit.id if fit else digest(setup.model_dump_json(), repr(self.model))
         return Snapshot(ensemble, state, policy_name(served, serving), stale)

@@ -12,7 +12,7 @@ from langchain_bayespe.ensemble import Ensemble
 from langchain_bayespe.errors import CertificationError, ConfigurationError, InputError
 from langchain_bayespe.prompts.inputs import field_names, fingerprint, to_texts
 from langchain_bayespe.prompts.labels import by_label
-from langchain_bayespe.prompts.rows import Rows
+from langchain_bayespe.prompts.rows import Rows, naming_rows
 from langchain_bayespe.settings import Snapshot, policy_name
 from langchain_bayespe.state import Fit, State
 from langchain_bayespe.stats.certificates import resample_to_prior
@@ -54,26 +54,25 @@ def fit_and_certify(
 ) -> State:
     """The state after fitting on some of the rows and certifying on the others."""
     fitting, held_out = map(rows.take, split_rows(rows.fingerprints, snapshot.state.ledger.taught, seed))
-    check_target(
-        _per_label(snapshot.ensemble, max_error),
-        confidence_level,
-        len(like_traffic(snapshot.ensemble, held_out).y),
-    )
-    state = fit(snapshot, fitting)
-    fitted = snapshot._replace(ensemble=replace(snapshot.ensemble, fit=state.fit), state=state)
-    return _certify(fitted, held_out, max_error, confidence_level, record)
+    usable = len(like_traffic(snapshot.ensemble, held_out).y)
+    check_target(_per_label(snapshot.ensemble, max_error), confidence_level, usable, given=len(rows.y))
+    with naming_rows(rows.texts):
+        state = fit(snapshot, fitting)
+        fitted = snapshot._replace(ensemble=replace(snapshot.ensemble, fit=state.fit), state=state)
+        return _certify(fitted, held_out, max_error, confidence_level, record)
 
 
 def certify(snapshot: Snapshot, rows: Rows, max_error: MaxError, confidence_level: float, record: Record) -> State:
     """The state with a certificate for exactly what the snapshot serves."""
     refuse_used_rows(rows.fingerprints, snapshot.state.ledger.used)
-    return _certify(snapshot, rows, max_error, confidence_level, record)
+    with naming_rows(rows.texts):
+        return _certify(snapshot, rows, max_error, confidence_level, record)
 
 
 def _certify(snapshot: Snapshot, rows: Rows, max_error: MaxError, confidence_level: float, record: Record) -> State:
     ensemble, ledger = snapshot.ensemble, snapshot.state.ledger
-    rows, targets = like_traffic(ensemble, rows), _per_label(ensemble, max_error)
-    check_target(targets, confidence_level, len(rows.y))
+    given, rows, targets = len(rows.y), like_traffic(ensemble, rows), _per_label(ensemble, max_error)
+    check_target(targets, confidence_level, len(rows.y), given=given)
     outcomes = all_or_raise(runtime.run(ensemble.outcomes(rows.texts, labelled=True)))
     assert ensemble.fit
     policy = policy_name(ensemble.fit.id, ensemble.serving)

@@ -5,13 +5,16 @@ All coroutines here run on the library's one event loop, so a back end needs no 
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from langchain_core.rate_limiters import BaseRateLimiter
+from langchain_core.rate_limiters import BaseRateLimiter, InMemoryRateLimiter
 
 from langchain_bayespe.errors import ConfigurationError
 from langchain_bayespe.prompts.prompt import Prompt
 from langchain_bayespe.values import Value
+
+_SECONDS = ("timeout", "deadline")
+_LIMITER_SETTINGS = ("requests_per_second", "check_every_n_seconds", "max_bucket_size")
 
 
 class ModelIdentity(Value):
@@ -22,6 +25,8 @@ class ModelIdentity(Value):
     """`None` where the back end doesn't tell."""
     precision: str | None = None
     """`None` where the back end doesn't tell."""
+    weights: str | None = None
+    """A hash of the weights, where they are at hand. They may have been changed in memory."""
     top_tokens: int | None = None
     """The cap on listed tokens; `None` where there is none."""
     samples: int | None = None
@@ -31,10 +36,12 @@ class ModelIdentity(Value):
 
     def differences(self, other: "ModelIdentity") -> list[str]:
         """How the other model is known to differ from this one."""
+        if other is self:
+            return []
         return [
             f"{field} is {theirs!r}, not {ours!r}"
             for (field, ours), (_, theirs) in zip(self, other, strict=True)
-            if ours != theirs and not (field in ("revision", "precision") and None in (ours, theirs))
+            if ours != theirs and not (field in ("revision", "precision", "weights") and None in (ours, theirs))
         ]
 
 
@@ -99,9 +106,21 @@ class RemoteBackend(Backend):
     """Asked before every attempt."""
 
     def __post_init__(self) -> None:
-        for name in ("timeout", "deadline", "max_concurrency"):
-            if (limit := getattr(self, name)) is not None and not limit > 0:
-                raise ConfigurationError(f"{name} must be above 0; got {limit!r}.")
+        for name, above in {"timeout": 0, "deadline": 0, "max_concurrency": 0, "top_tokens": 1}.items():
+            limit = getattr(self, name, None)
+            if not (limit > above if isinstance(limit, int | float) else limit is None and name not in _SECONDS):
+                raise ConfigurationError(f"{name} must be a number above {above}; got {limit!r}.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        # LangChain's limiter holds a lock, so its settings travel instead.
+        if type(self.rate_limiter) is InMemoryRateLimiter:
+            return vars(self) | {"rate_limiter": {name: getattr(self.rate_limiter, name) for name in _LIMITER_SETTINGS}}
+        return vars(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if isinstance(state["rate_limiter"], dict):
+            self.rate_limiter = InMemoryRateLimiter(**state["rate_limiter"])
 
     @property
     def capacity(self) -> int:

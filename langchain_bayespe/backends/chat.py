@@ -1,5 +1,6 @@
 """Any LangChain chat model."""
 
+from collections.abc import Container, Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any
@@ -25,7 +26,13 @@ _DISTORTING = (
     "repeat_penalty",
     "logit_bias",
     "seed",
+    "min_p",
+    "repetition_penalty",
+    "n",
+    "stop",
+    "max_completion_tokens",
 )
+_PASSED_ON = ("extra_body", "model_kwargs")
 _REPLY_LENGTH = ("max_tokens", "num_predict", "max_output_tokens")
 _SAMPLE_TOKENS = 32
 
@@ -81,8 +88,10 @@ class ChatModel(RemoteBackend):
         if fields.get("reasoning") and "num_predict" in fields:
             settings["reasoning"] = False  # Ollama's switch for thinking.
         self.rate_limiter = self.rate_limiter or llm.rate_limiter
-        self._llm = llm.model_copy(update={name: value for name, value in settings.items() if name in fields})
-        self._arguments = {name: value for name, value in bound.items() if name not in settings}
+        changes = {name: value for name, value in settings.items() if name in fields}
+        changes |= _without(settings, {name: getattr(llm, name) for name in _PASSED_ON if name in fields})
+        self._llm = llm.model_copy(update=changes | _client_without_retries(llm))
+        self._arguments = _without(settings, bound)
         if not self.samples and "logprobs" not in fields:
             self._arguments |= {"logprobs": True, "top_logprobs": self.top_tokens}
 
@@ -145,3 +154,21 @@ class ChatModel(RemoteBackend):
         if getattr(error, "is_retryable", False) or isinstance(error, ConnectionError | TimeoutError):
             return TransientError(f"{self!r} failed: {said}")
         return ModelError(f"{self!r} failed: {said}")
+
+
+def _without(names: Container[str], arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments less these, also inside those that a client passes on unread."""
+    return {
+        name: _without(names, value) if name in _PASSED_ON and value else value
+        for name, value in arguments.items()
+        if name not in names
+    }
+
+
+def _client_without_retries(llm: BaseChatModel) -> dict[str, Any]:
+    """OpenAI's client retries by itself, past the rate limiter. The gate does that instead."""
+    client: Any = getattr(llm, "root_client", None)
+    if not hasattr(client, "with_options"):
+        return {}
+    once = client.with_options(max_retries=0)
+    return {"root_client": once, "client": once.chat.completions}

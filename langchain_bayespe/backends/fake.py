@@ -6,6 +6,7 @@ from typing import Any
 
 from langchain_bayespe.backends.base import ExactBackend, ModelIdentity, Reading
 from langchain_bayespe.errors import ConfigurationError
+from langchain_bayespe.prompts.inputs import CONTENT_FREE
 from langchain_bayespe.prompts.labels import spelling_key, words_for
 from langchain_bayespe.prompts.prompt import Prompt
 
@@ -16,7 +17,8 @@ class FakeModel(ExactBackend):
     """A model whose answers you write, with no server, download or torch.
 
     An answer is a label, which gets 99%; `{label: probability}`, where `{}` is an unreadable reply;
-    an exception to raise; or `None` for no preference.
+    an exception to raise; or `None` for no preference. It has none for the content-free inputs by which
+    a classifier measures bias.
 
     Example:
         ```python
@@ -43,17 +45,19 @@ class FakeModel(ExactBackend):
 
     async def read(self, prompt: Prompt, labels: tuple[str, ...]) -> Reading:
         self.prompts.append(prompt.text)
-        answer = self._answer(prompt.input)
-        if isinstance(answer, Exception):
+        answer = None if prompt.input in CONTENT_FREE else self._answer(prompt.input)
+        if isinstance(answer, Exception) or (isinstance(answer, type) and issubclass(answer, Exception)):
             raise answer
         if answer is None:
             answer = dict.fromkeys(labels, 1 / len(labels))
         elif not isinstance(answer, Mapping):
             answer = dict.fromkeys(labels, 0.01 / (len(labels) - 1)) | {answer: 0.99}
-        given = {spelling_key(words_for(label)): probability for label, probability in answer.items()}
+        given = {spelling_key(words_for(label)): float(probability) for label, probability in answer.items()}
         probabilities = [given.pop(spelling_key(label), 0.0) for label in labels]
         if given:
             raise ConfigurationError(f"FakeModel answered {list(given)}, but the labels are {list(labels)}.")
+        if min(probabilities) < 0 or sum(probabilities) > 1.001:
+            raise ConfigurationError(f"FakeModel's probabilities must add up to 1 at most; got {probabilities}.")
         scores = tuple(math.log(max(probability, _FLOOR)) for probability in probabilities)
         return Reading(scores, mass=sum(probabilities), said="(a fake reply)")
 

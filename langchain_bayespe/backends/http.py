@@ -41,7 +41,14 @@ def checked_url(url: str) -> str:
 def as_secret(key: str | SecretStr | None) -> SecretStr | None:
     """The key in a form that no repr shows, without the newline that a key file ends in."""
     text = key.get_secret_value() if isinstance(key, SecretStr) else key
+    if text and not text.strip().isprintable():
+        raise ConfigurationError("The key holds a line break or another control character. Copy it again.")
     return SecretStr(text.strip()) if text else None
+
+
+def masked(text: str, key: SecretStr | None) -> str:
+    """What a server said, without the key if it quoted it."""
+    return text.replace(key.get_secret_value(), "***") if key else text
 
 
 def failure(source: str, status: int, body: str, headers: Mapping[str, str]) -> BayesPEError:
@@ -54,6 +61,8 @@ def failure(source: str, status: int, body: str, headers: Mapping[str, str]) -> 
         return InputTooLongError(f"The prompt is too long for the model; shorten or split the input. {said}")
     if status in (401, 403):
         return RequestRefusedError(f"{source} answered {status}. Pass a key that it accepts.", status)
+    if status == 404:
+        said += " Check the model's name and the URL: TGI's has no path, and an OpenAI-style one usually ends in /v1."
     return RequestRefusedError(said, status)
 
 
@@ -76,8 +85,7 @@ async def request(url: str, key: SecretStr | None, body: Any = None) -> bytes:
         # The cause's repr holds the request's headers.
         raise TransientError(f"{url} could not be reached: {error}") from None
     if response.status >= 300:
-        text = content.decode(errors="replace")
-        raise failure(url, response.status, text.replace(secret, "***") if secret else text, response.headers)
+        raise failure(url, response.status, masked(content.decode(errors="replace"), key), response.headers)
     return content
 
 

@@ -10,7 +10,7 @@ from pydantic import SecretStr
 
 from langchain_bayespe import runtime
 from langchain_bayespe.backends.base import ModelIdentity, Position
-from langchain_bayespe.backends.http import as_secret, request_json
+from langchain_bayespe.backends.http import as_secret, masked, request_json
 from langchain_bayespe.backends.logprobs import CLOSED_REPLY_TOKENS, parse_logprobs
 from langchain_bayespe.backends.server import ServerBackend
 from langchain_bayespe.errors import ConfigurationError, ModelError, RequestRefusedError
@@ -127,7 +127,13 @@ class OpenAICompatible(ServerBackend):
                 if self._kind in _TOP_TOKENS and (top := positions[0].top):
                     return [Position(top[0][0], top)]
                 return positions
-        raise ModelError(f"{url} answered with no choices: {answer!r:.200}")
+        raise ModelError(f"{url} answered with no choices: {masked(repr(answer), self._key(url)):.200}")
+
+    async def write(self, request: str, max_tokens: int) -> str:
+        messages = [{"role": "user", "content": request}]
+        body = {"model": self._name, "messages": messages, "max_tokens": max_tokens, "temperature": 0}
+        with self._replica() as url:
+            return str((await self._request(url, "/chat/completions", body))["choices"][0]["message"]["content"] or "")
 
     async def _exact_ids(self, url: str, prompt: Prompt, reply: str, labels: tuple[str, ...]) -> list[int]:
         """The tokens that could come next in some spelling of a label."""
@@ -135,7 +141,7 @@ class OpenAICompatible(ServerBackend):
         ids: set[int] = set()
         for label in labels:
             if spelling_key(label).startswith(written):
-                for text in {lead + each for lead in ("", prompt.label_lead) for each in (label, label.title())}:
+                for text in {lead + each for lead in ("", prompt.label_lead) for each in _cases(label)}:
                     tokens = self._token_ids.get(text) or await runtime.local(self, runtime.SharedWork).join(
                         text, partial(self._tokenize, url, text)
                     )
@@ -155,7 +161,12 @@ class OpenAICompatible(ServerBackend):
         return all(isinstance(token["piece"], str) for token in tokens["tokens"])
 
     async def _request(self, url: str, route: str, body: Any = None, *, root: bool = False) -> Any:
+        return await request_json((url.removesuffix("/v1") if root else url) + route, self._key(url), body)
+
+    def _key(self, url: str) -> SecretStr | None:
         own_key = os.environ.get("OPENAI_API_KEY") if url == "https://api.openai.com/v1" else None
-        return await request_json(
-            (url.removesuffix("/v1") if root else url) + route, as_secret(self.api_key or own_key), body
-        )
+        return as_secret(self.api_key or own_key)
+
+
+def _cases(label: str) -> set[str]:
+    return {label, label.lower(), label.title()}

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from langchain_bayespe import runtime
 from langchain_bayespe.backends.base import ModelIdentity, RemoteBackend
 from langchain_bayespe.backends.http import checked_url
-from langchain_bayespe.errors import ConfigurationError, ModelError, TransientError
+from langchain_bayespe.errors import ConfigurationError, ModelError, RequestRefusedError, TransientError
 
 _REST_SECONDS = 2.0
 _STRAGGLER_SECONDS = 1.0
@@ -46,6 +46,10 @@ class ServerBackend(RemoteBackend):
     async def _inspect(self, url: str) -> tuple[ModelIdentity, int | None]:
         """The model at this URL, and how many requests it takes at once if it tells."""
 
+    @abstractmethod
+    async def write(self, request: str, max_tokens: int) -> str:
+        """The model's likeliest reply to a request, as free text."""
+
     async def identify(self) -> ModelIdentity:
         found = await self._inspect_all()
         (first, (identity, _)), *others = found.items()
@@ -59,7 +63,12 @@ class ServerBackend(RemoteBackend):
 
     async def _inspect_all(self) -> dict[str, tuple[ModelIdentity, int | None]]:
         """The replicas that answer. One that hangs doesn't hold up the rest."""
-        tasks = {url: asyncio.ensure_future(self._inspect(url)) for url in self._urls}
+
+        async def inspect(url: str) -> tuple[ModelIdentity, int | None]:
+            with self._others_may_answer():
+                return await self._inspect(url)
+
+        tasks = {url: asyncio.ensure_future(inspect(url)) for url in self._urls}
         try:
             for finished in asyncio.as_completed(tasks.values()):
                 try:
@@ -82,6 +91,16 @@ class ServerBackend(RemoteBackend):
                 task.cancel()
 
     @contextmanager
+    def _others_may_answer(self) -> Iterator[None]:
+        """Among replicas, a 404 is a proxy whose server is gone."""
+        try:
+            yield
+        except RequestRefusedError as refusal:
+            if refusal.status == 404 and len(self._urls) > 1:
+                raise TransientError(str(refusal)) from None
+            raise
+
+    @contextmanager
     def _replica(self) -> Iterator[str]:
         """The least busy replica, passing over any that failed a moment ago."""
         busy: Counter[str] = runtime.local(self, Counter)
@@ -89,7 +108,8 @@ class ServerBackend(RemoteBackend):
         url = min(self._slots, key=lambda url: (self._failed_at.get(url, recently) > recently, busy[url]))
         busy[url] += 1
         try:
-            yield url
+            with self._others_may_answer():
+                yield url
         except (TransientError, asyncio.CancelledError):
             self._failed_at[url] = time.monotonic()
             raise

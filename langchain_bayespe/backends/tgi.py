@@ -72,12 +72,21 @@ class TGI(ServerBackend):
         return identity, info["max_concurrent_requests"]
 
     async def next_tokens(self, prompt: Prompt, reply: str, labels: tuple[str, ...]) -> list[Position]:
-        turns = len(prompt.turns)
         with self._replica() as url:
-            template = self._templates.get(turns) or await runtime.local(self, runtime.SharedWork).join(
-                turns, lambda: self._learn_template(url, turns)
-            )
-            return await self._generate(url, template.fill(prompt) + reply, self._cap)
+            return await self._generate(url, await self._templated(url, prompt) + reply, self._cap)
+
+    async def write(self, request: str, max_tokens: int) -> str:
+        with self._replica() as url:
+            text = await self._templated(url, Prompt((request,), ""))
+            body = {"inputs": text, "parameters": {"max_new_tokens": max_tokens}}
+            return str((await request_json(f"{url}/generate", self._key(url), body))["generated_text"])
+
+    async def _templated(self, url: str, prompt: Prompt) -> str:
+        turns = len(prompt.turns)
+        template = self._templates.get(turns) or await runtime.local(self, runtime.SharedWork).join(
+            turns, lambda: self._learn_template(url, turns)
+        )
+        return template.fill(prompt)
 
     async def spells(self, label: str) -> bool:
         if label.isascii():

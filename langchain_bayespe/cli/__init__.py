@@ -1,29 +1,17 @@
 """The `bayespe` command: it reads files and prints. A command's libraries load only when it runs."""
 
 import os
-import re
 import signal
 import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
-from langchain_bayespe.cli.arguments import KEY_VARIABLE, parse
-from langchain_bayespe.cli.console import Exit, note
+from langchain_bayespe.cli.arguments import parse
+from langchain_bayespe.cli.console import Exit, as_options, note
 from langchain_bayespe.errors import BayesPEError, CertificationError, ModelUnavailableError
 
 __all__ = ["main"]
-
-# The library's advice names Python arguments.
-_AS_OPTIONS = {
-    r"\bmax_error=": "--max-error ",
-    r"\bmethod=": "--method ",
-    r"\bclass_prior\b": "--class-prior",
-    r"\bembeddings=": "--embeddings",
-    r"Pass model=": "Pass --model-name",
-    r"Pass the key as an argument": f"Put the key in {KEY_VARIABLE}",
-    r"Pass a key that it accepts": f"Set {KEY_VARIABLE} to a key that it accepts",
-}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -53,7 +41,5 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _fail(status: Exit, message: str, error: BaseException) -> Exit:
-    for argument, option in _AS_OPTIONS.items():
-        message = re.sub(argument, option, message)
-    note("\n".join([f"bayespe: {message}", *getattr(error, "__notes__", ())]))
+    note("\n".join([f"bayespe: {as_options(message)}", *getattr(error, "__notes__", ())]))
     return status

@@ -1,5 +1,6 @@
 """The commands and their options."""
 
+import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,6 +25,9 @@ def parse(argv: Sequence[str] | None) -> Namespace:
         ("evaluate", _evaluate, "cross-validate an instruction, or test a saved classifier against its certificate"),
     ):
         add_arguments(commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."))
+    name, *rest = (sys.argv[1:] if argv is None else argv) or [""]
+    if name in commands.choices:  # Only a command's own parser lets options stand between FILE and DATA.
+        return commands.choices[name].parse_intermixed_args(rest, Namespace(command=name))
     return parser.parse_args(argv)
 
 
@@ -97,7 +101,7 @@ def _reading(parser: ArgumentParser, *, labelled: bool) -> None:
     if labelled:
         add("--label-column", metavar="NAME", help="the true labels")
     add("--sheet", metavar="NAME", help="which sheet of a workbook")
-    add("--header-row", metavar="N", type=int, help="the row that names the columns; 0 if none does")
+    add("--header-row", metavar="N", type=_row, help="the row that names the columns; 0 if none does")
     add("--encoding", metavar="NAME", help="such as utf-8 or windows-1252")
     add("--delimiter", metavar="CHAR", type=_delimiter, help="what separates cells: a character, or tab")
 
@@ -127,6 +131,10 @@ def _count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise ArgumentTypeError(f"{text!r} is not a whole number of 1 or more.")
     return int(text)
+
+
+def _row(text: str) -> int:
+    return 0 if text == "0" else _count(text)
 
 
 def _delimiter(text: str) -> str:

@@ -2,8 +2,6 @@
 
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +11,7 @@ from langchain_bayespe.cli.console import note, some
 from langchain_bayespe.cli.models import open_embeddings, open_model
 from langchain_bayespe.cli.reading.labelled import Labelled, label_key
 from langchain_bayespe.cli.writer import as_writer
-from langchain_bayespe.errors import ConfigurationError, InputTooLongError
+from langchain_bayespe.errors import ConfigurationError
 from langchain_bayespe.prompts.labels import LabelValue
 
 
@@ -65,18 +63,3 @@ def with_better_prompts(
             [rows.inputs[row] for row in pool], [labels[row] for row in pool], args.examples, args.strategy or "random"
         )
     return classifier
-
-
-@contextmanager
-def naming_long_rows(classifier: BayesPEClassifier, rows: Labelled) -> Iterator[None]:
-    """Say which row of the file is too long. The library knows only its place in a shuffled list."""
-    try:
-        yield
-    except InputTooLongError:
-        longest_first = sorted(zip(rows.inputs, rows.numbers, strict=True), key=lambda pair: -len(str(pair[0])))
-        for input_, number in longest_first:
-            try:
-                classifier.invoke(input_)
-            except InputTooLongError as error:
-                raise InputTooLongError(f"Row {number} of {rows.name}: {error}") from None
-        raise

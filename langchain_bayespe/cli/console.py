@@ -5,6 +5,20 @@ import sys
 from enum import IntEnum
 from typing import TextIO
 
+from langchain_bayespe.cli.arguments import KEY_VARIABLE
+
+# The library's advice names Python arguments.
+_AS_OPTIONS = {
+    r"\bmax_error=": "--max-error ",
+    r"\bmax_error\b": "--max-error",
+    r"\b(method|strategy)=": r"--\1 ",
+    r", or lower folds": "",
+    r"\bclass_prior\b": "--class-prior",
+    r"\bembeddings=": "--embeddings",
+    r"Pass model=": "Pass --model-name",
+    r"Pass the key as an argument": f"Put the key in {KEY_VARIABLE}",
+    r"Pass a key that it accepts": f"Set {KEY_VARIABLE} to a key that it accepts",
+}
 # Messages quote files and servers, whose control codes a terminal would act on.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -33,6 +47,13 @@ def note(text: str) -> None:
 def _print(text: str, stream: TextIO) -> None:
     encoding = stream.encoding or "utf-8"
     print(_CONTROL.sub("?", text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+
+
+def as_options(advice: str) -> str:
+    """The library's advice, for a user of the command line."""
+    for argument, option in _AS_OPTIONS.items():
+        advice = re.sub(argument, option, advice)
+    return advice
 
 
 def some(items: list[str] | list[int], limit: int = 12) -> str:

@@ -1,18 +1,27 @@
 """`bayespe evaluate`."""
 
 import json
+import shutil
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
+from pathlib import Path
+from typing import Any
 
+from platformdirs import user_cache_path
+
+from langchain_bayespe.certification import reused_rows
 from langchain_bayespe.classifier import BayesPEClassifier
-from langchain_bayespe.cli.building import load_classifier, naming_long_rows, new_classifier, with_better_prompts
-from langchain_bayespe.cli.console import Exit, note, show, some
+from langchain_bayespe.cli.building import load_classifier, new_classifier, with_better_prompts
+from langchain_bayespe.cli.console import Exit, as_options, note, show, some
 from langchain_bayespe.cli.paths import check_outputs
 from langchain_bayespe.cli.reading.labelled import Labelled, read_labelled
-from langchain_bayespe.errors import ConfigurationError, InputError
+from langchain_bayespe.errors import ConfigurationError, InputError, ModelUnavailableError
 from langchain_bayespe.evaluation import Audit, Evaluation, audit, evaluate
 from langchain_bayespe.extras import needs_extra
 from langchain_bayespe.prompts.labels import LabelValue
+from langchain_bayespe.values import digest
 
 _FITTING_OPTIONS = (
     *("instruction", "describe", "method", "max_prompts", "min_confidence"),
@@ -28,40 +37,66 @@ def run(args: Namespace) -> Exit:
     if args.report:
         with needs_extra("report"):
             import_module("matplotlib")
-    classifier, rows, labels = _saved(args) if args.file else _new(args)
-    target = {} if args.max_error is None else {"max_error": args.max_error}
-    with naming_long_rows(classifier, rows):
-        checked = audit(classifier, rows.inputs, labels) if classifier.certificate else None
-        if checked:
-            _print(checked, args)
-        if args.report or not checked:
-            evaluation = evaluate(classifier, rows.inputs, labels, **target)
-            if not checked:
-                _print(evaluation, args)
-            if args.report:
-                evaluation.save_report(args.report)
-                note(f"Wrote {args.report}.")
+    with _resumable(args) as cache:
+        classifier, rows, labels = _saved(args, cache) if args.file else _new(args, cache)
+        with rows.named_in_errors():
+            checked = audit(classifier, rows.inputs, labels) if classifier.certificate else None
+            if checked:
+                _print(checked, args)
+            if args.report or not checked:
+                evaluation = _evaluate(classifier, rows, labels, args.max_error)
+                if not checked:
+                    _print(evaluation, args)
+                if args.report:
+                    evaluation.save_report(args.report)
+                    note(f"Wrote {args.report}.")
     return Exit.NOT_MET if checked and not checked.holds else Exit.OK
+
+
+@contextmanager
+def _resumable(args: Namespace) -> Iterator[Path]:
+    """Where scores go. Those of a run that is broken off stay for the next one on the same file and model."""
+    folder = user_cache_path("bayespe") / digest(Path(args.data).resolve(), args.model)
+    broken_off = False
+    try:
+        yield args.cache or folder / "scores.sqlite"
+    except (ModelUnavailableError, KeyboardInterrupt) as error:
+        if broken_off := folder.exists():
+            error.add_note(f"The next run reuses the model's scores from {folder}.")
+        raise
+    finally:
+        if not broken_off:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _evaluate(
+    classifier: BayesPEClassifier, rows: Labelled, labels: list[LabelValue], max_error: float | None
+) -> Evaluation:
+    """`evaluate`, in terms of options and the spreadsheet's rows."""
+    target: dict[str, Any] = {} if max_error is None else {"max_error": max_error}
+    result = evaluate(classifier, rows.inputs, labels, **target)
+    mistakes = [each.model_copy(update={"row": rows.numbers[each.row]}) for each in result.mistakes]
+    return result.model_copy(update={"mistakes": mistakes, "verdict": as_options(result.verdict)})
 
 
 def _print(result: Audit | Evaluation, args: Namespace) -> None:
     show(json.dumps(result.to_dict(), indent=2) if args.json else result)
 
 
-def _new(args: Namespace) -> tuple[BayesPEClassifier, Labelled, list[LabelValue]]:
+def _new(args: Namespace, cache: Path) -> tuple[BayesPEClassifier, Labelled, list[LabelValue]]:
     if not args.instruction:
         raise ConfigurationError("Give a saved classifier's FILE before DATA, or an --instruction to cross-validate.")
     rows = read_labelled(args)
     labels = rows.found_labels()
-    classifier = new_classifier(args, rows, labels, args.cache or True)
-    with naming_long_rows(classifier, rows):
+    classifier = new_classifier(args, rows, labels, cache)
+    with rows.named_in_errors():
         return with_better_prompts(classifier, args, rows, labels, hold_out=True), rows, labels
 
 
-def _saved(args: Namespace) -> tuple[BayesPEClassifier, Labelled, list[LabelValue]]:
+def _saved(args: Namespace, cache: Path) -> tuple[BayesPEClassifier, Labelled, list[LabelValue]]:
     if given := [f"--{option.replace('_', '-')}" for option in _FITTING_OPTIONS if getattr(args, option) is not None]:
         raise ConfigurationError(f"{args.file} is judged as it was saved. Leave out {', '.join(given)}, or else FILE.")
-    classifier = load_classifier(args, args.cache or True)
+    classifier = load_classifier(args, cache)
     if classifier.certificate and args.max_error is not None:
         raise ConfigurationError(f"{args.file} is judged by its certificate. Leave out --max-error.")
     ensemble = classifier.snapshot().ensemble
@@ -72,8 +107,8 @@ def _saved(args: Namespace) -> tuple[BayesPEClassifier, Labelled, list[LabelValu
 
 
 def _unseen(classifier: BayesPEClassifier, rows: Labelled) -> Labelled:
-    learnt = classifier.state.ledger.fitted | classifier.state.ledger.taught
-    unseen = [fingerprint not in learnt for fingerprint in rows.fingerprints]
+    reused = set(reused_rows(rows.fingerprints, classifier.state.ledger.used))
+    unseen = [row not in reused for row in range(len(rows.numbers))]
     seen = [number for number, is_new in zip(rows.numbers, unseen, strict=True) if not is_new]
     if len(seen) > _MAX_SEEN_SHARE * len(unseen):
         raise InputError(

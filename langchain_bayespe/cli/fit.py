@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from langchain_bayespe.certification import Ledger
 from langchain_bayespe.classifier import BayesPEClassifier
-from langchain_bayespe.cli.building import naming_long_rows, new_classifier, with_better_prompts
+from langchain_bayespe.cli.building import new_classifier, with_better_prompts
 from langchain_bayespe.cli.console import Exit, show
 from langchain_bayespe.cli.paths import check_outputs
 from langchain_bayespe.cli.reading.labelled import read_labelled
@@ -31,7 +31,7 @@ def run(args: Namespace) -> Exit:
     classifier = new_classifier(args, rows, labels, cache)
     classifier.state = State(ledger=_read_ledger(tries))
     try:
-        with naming_long_rows(classifier, rows):
+        with rows.named_in_errors():
             classifier = with_better_prompts(classifier, args, rows, labels, hold_out=args.max_error is not None)
             classifier.fit(rows.inputs, labels, max_error=args.max_error)
     except (CertificationError, ModelUnavailableError, KeyboardInterrupt) as error:

@@ -32,8 +32,8 @@ def open_model(args: Namespace) -> Backend:
         return Transformers(target, dtype=args.dtype or "auto", device=args.device or "auto")
     try:
         if kind == "tgi":
-            return TGI(target, token=server_key())
-        return OpenAICompatible(target, args.model_name, api_key=server_key())
+            return TGI(target.split(","), token=server_key())
+        return OpenAICompatible(target.split(","), args.model_name, api_key=server_key())
     except ValueError as error:
         raise ConfigurationError(f"--model: {error}") from None
 

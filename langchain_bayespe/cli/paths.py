@@ -9,6 +9,8 @@ from pathlib import Path
 
 from langchain_bayespe.errors import ConfigurationError
 
+_TABLES = (".csv", ".tsv", ".jsonl", ".xlsx", ".xls")
+
 
 def check_outputs(args: Namespace) -> None:
     """Refuse an output that can't be written, or that is another of the command's files."""
@@ -17,6 +19,8 @@ def check_outputs(args: Namespace) -> None:
         if path := getattr(args, option, None):
             if any(_same(path, other) for other in taken) or (args.data == "-" and _is_standard_input(path)):
                 raise ConfigurationError(f"--{option} {path} would overwrite an input. Name another file.")
+            if path.suffix.lower() in _TABLES and (option, args.command) != ("out", "predict"):
+                raise ConfigurationError(f"--{option} {path} is named like a table, and would be none. Name another.")
             _check_writable(path, option)
             taken.append(path)
 

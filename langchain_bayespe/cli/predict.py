@@ -3,10 +3,12 @@
 import sys
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Generator
-from contextlib import closing
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
 from typing import BinaryIO
 
+from filelock import FileLock, Timeout
 from tqdm import tqdm
 
 from langchain_bayespe.cli.building import load_classifier
@@ -42,16 +44,31 @@ def run(args: Namespace) -> Exit:
             sys.stdout.buffer.write(layout.header)
             _write(sys.stdout.buffer, layout, classify_rows(classifier, table, texts))
             return Exit.OK
-        with args.out.open("a+b") as file:
+        with _alone(args.out), args.out.open("a+b") as file:
             done, rows = resume(file, layout, iter(table))
             if done:
                 note(f"Resuming after the {done:,} rows in {args.out}.")
             try:
-                _write(file, layout, classify_rows(classifier, rows, texts))
+                _write(file, layout, classify_rows(classifier, rows, texts, has_answered=done > 0))
             except (ModelError, KeyboardInterrupt) as error:
                 error.add_note(f"Run the same command again to resume {args.out}.")
                 raise
     return Exit.OK
+
+
+@contextmanager
+def _alone(out: Path) -> Iterator[None]:
+    """Two runs on one file would interleave their rows."""
+    lock = out.with_name(f".{out.name}.lock")
+    try:
+        held = FileLock(lock).acquire(blocking=False)
+    except Timeout:
+        raise ConfigurationError(f"Another run is still writing {out}. Wait for it, or stop it first.") from None
+    try:
+        with held:
+            yield
+    finally:
+        lock.unlink(missing_ok=True)
 
 
 def _write(file: BinaryIO, layout: Layout, results: Generator[Result, None, None]) -> None:

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import closing
 from typing import Any
 
 from anyio.from_thread import start_blocking_portal
@@ -21,9 +22,25 @@ _CHUNK_ROWS = 64
 
 
 def classify_rows(
-    classifier: BayesPEClassifier, rows: Iterable[Row], texts: TextColumns
+    classifier: BayesPEClassifier, rows: Iterable[Row], texts: TextColumns, *, has_answered: bool = False
 ) -> Generator[Result, None, None]:
     """Each row with its prediction, or with its own fault. Any other failure is raised after the rows before it."""
+    with closing(_answered_chunks(classifier, rows, texts)) as chunks:
+        for results in chunks:
+            # A refusal is the row's own fault only if the server takes other rows.
+            answered = not all(isinstance(answer, Exception) for _, answer in results)
+            has_answered = answered or (has_answered and len(results) < _CHUNK_ROWS)
+            for row, answer in results:
+                refused_alone = isinstance(answer, RequestRefusedError) and answer.status in (400, 422) and has_answered
+                if isinstance(answer, Exception) and not (isinstance(answer, InputError) or refused_alone):
+                    answer.add_note(f"Stopped at row {row.number}.")
+                    raise answer
+                yield row, answer
+
+
+def _answered_chunks(
+    classifier: BayesPEClassifier, rows: Iterable[Row], texts: TextColumns
+) -> Generator[list[Result], None, None]:
     model = classifier.model
     # Later chunks are under way while the first one drains, so the model never waits.
     ahead = 2 + (2 * model.capacity // _CHUNK_ROWS if isinstance(model, RemoteBackend) else 0)
@@ -32,9 +49,9 @@ def classify_rows(
         for chunk in _chunks(rows):
             pending.append(portal.start_task_soon(_classify, classifier, chunk, texts))
             while pending and (len(pending) > ahead or pending[0].done()):
-                yield from _until_failure(pending.popleft().result())
+                yield pending.popleft().result()
         while pending:
-            yield from _until_failure(pending.popleft().result())
+            yield pending.popleft().result()
 
 
 def _chunks(rows: Iterable[Row]) -> Iterator[list[Row] | InputError]:
@@ -59,13 +76,3 @@ async def _classify(classifier: BayesPEClassifier, chunk: list[Row] | InputError
     inputs: list[Any] = [texts.read(row) for row in chunk if not row.problem]
     answers = iter(await classifier.abatch(inputs, return_exceptions=True))
     return [(row, InputError(row.problem) if row.problem else next(answers)) for row in chunk]
-
-
-def _until_failure(results: list[Result]) -> Iterator[Result]:
-    any_answered = not all(isinstance(answer, Exception) for _, answer in results)
-    for row, answer in results:
-        refused_alone = isinstance(answer, RequestRefusedError) and answer.status in (400, 422) and any_answered
-        if isinstance(answer, Exception) and not (isinstance(answer, InputError) or refused_alone):
-            answer.add_note(f"Stopped at row {row.number}.")
-            raise answer
-        yield row, answer

@@ -11,10 +11,7 @@ from langchain_core.runnables import Runnable, RunnableLambda
 
 from langchain_bayespe import runtime
 from langchain_bayespe.backends.base import Backend
-from langchain_bayespe.backends.http import request_json
 from langchain_bayespe.backends.server import ServerBackend
-from langchain_bayespe.backends.tgi import TGI
-from langchain_bayespe.cli.models import server_key
 from langchain_bayespe.errors import ModelError
 from langchain_bayespe.scoring.gate import through_gate
 from langchain_bayespe.scoring.scorer import Scorer
@@ -26,33 +23,15 @@ def as_writer(model: Backend, args: Namespace) -> Runnable[Any, str]:
     """A runnable from a request to the model's reply."""
     if not isinstance(model, ServerBackend):
         return _local_writer(args)
-    write = _write_on_tgi if isinstance(model, TGI) else _write_on_openai
+    runtime.run(Scorer.connect(model, cache=False))
 
     def reply(request: str) -> str:
         try:
-            return runtime.run(write(model, [{"role": "user", "content": request}]))
+            return runtime.run(through_gate(model, partial(model.write, request, _MAX_TOKENS)))
         except (LookupError, TypeError) as error:
             raise ModelError(f"{model.address} wrote no text. Give the wordings with --instruction.") from error
 
     return RunnableLambda(reply)
-
-
-async def _write_on_tgi(server: ServerBackend, messages: list[dict[str, str]]) -> str:
-    chat = await _post(server, "/chat_tokenize", model="tgi", messages=messages)
-    reply = await _post(server, "/generate", inputs=chat["templated_text"], parameters={"max_new_tokens": _MAX_TOKENS})
-    return str(reply["generated_text"])
-
-
-async def _write_on_openai(server: ServerBackend, messages: list[dict[str, str]]) -> str:
-    name = (await Scorer.connect(server, cache=False)).identity.name
-    reply = await _post(
-        server, "/chat/completions", model=name, messages=messages, max_tokens=_MAX_TOKENS, temperature=0
-    )
-    return str(reply["choices"][0]["message"]["content"] or "")
-
-
-async def _post(server: ServerBackend, route: str, **body: Any) -> Any:
-    return await through_gate(server, partial(request_json, server.address + route, server_key(), body))
 
 
 def _local_writer(args: Namespace) -> Runnable[Any, str]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from langchain_bayespe import runtime
-from langchain_bayespe.certification import Certificate, Evidence
+from langchain_bayespe.certification import Certificate, Evidence, reused_rows
 from langchain_bayespe.classifier import BayesPEClassifier, Inputs
 from langchain_bayespe.errors import CertificationError, InputError
 from langchain_bayespe.evaluation.display import Result, percent, wrap
@@ -79,6 +79,8 @@ class Audit(Result):
         ]
         if self.reused_rows:
             found.append(f"{self.reused_rows} of the rows were used for certifying, so they are no new evidence.")
+        if self.holds and all(each.max_error**each.accepted > 1 - _CONFIDENCE_LEVEL for each in self.promises):
+            found.append("So few rows could not have shown otherwise.")
         if not self.holds:
             found.append("Fit and certify again on recent rows.")
         return found
@@ -121,8 +123,7 @@ def audit(
     if snapshot.certificate is None:
         raise CertificationError("The classifier has no certificate to audit. Certify it first, or use evaluate.")
     rows = Rows.parse(inputs, labels, ensemble.setup.labels, ensemble.fields)
-    used = ledger.fitted | ledger.taught
-    if seen := [row for row, fingerprint in enumerate(rows.fingerprints) if fingerprint in used]:
+    if seen := reused_rows(rows.fingerprints, ledger.used):
         raise InputError(
             f"{len(seen)} of these rows (the first are {seen[:5]}) were used for fitting or as examples, or were "
             "suggested for labelling. Audit on other rows, drawn at random from recent traffic."

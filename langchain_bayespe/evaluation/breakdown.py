@@ -29,6 +29,8 @@ class Mistake(Value):
     """A row whose likeliest label is wrong."""
 
     row: int
+    """Its position among the inputs; from the command line, its row in the spreadsheet."""
+
     text: str
     label: LabelValue
     answer: LabelValue

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from langchain_bayespe import runtime
+from langchain_bayespe.certification import reused_rows
 from langchain_bayespe.classifier import BayesPEClassifier, Inputs
 from langchain_bayespe.evaluation import curves, methods, verdicts
 from langchain_bayespe.evaluation.audits import judge
@@ -88,7 +89,8 @@ def evaluate(
     ours = answers["ours"]
     sample = _places(traffic, rows)
     evidence, calls = ours.take(sample).evidence(scored.y[sample]), float(ours.calls.mean())
-    if audit := judge(snapshot, traffic, evidence) if own_fit and snapshot.certificate and traffic.y else None:
+    fresh = own_fit and traffic.y and not reused_rows(rows.fingerprints, snapshot.state.ledger.used)
+    if audit := judge(snapshot, traffic, evidence) if fresh and snapshot.certificate else None:
         verdict = verdicts.from_audit(audit, calls)
     else:
         floor = serving.min_confidence or 0.0

@@ -161,7 +161,7 @@ def _mistakes(evaluation: Evaluation) -> Markup:
         )
         for each in evaluation.mistakes
     ]
-    lead = "Check their labels first: some may be wrong or arguable. Rows count from 0." if items else "There are none."
+    lead = "Check their labels first: some may be wrong or arguable." if items else "There are none."
     return _section("The most confident mistakes", lead, tag("ol", *items, class_="mistakes"))
 
 

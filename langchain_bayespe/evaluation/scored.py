@@ -6,7 +6,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from langchain_bayespe.asking import CONTENT_FREE
 from langchain_bayespe.certification import Evidence
 from langchain_bayespe.ensemble import Ensemble
 from langchain_bayespe.prediction import READABLE_MASS
@@ -57,7 +56,7 @@ class Scored:
             scores=np.array([[reading.scores for reading in row] for row in readings]),
             calls=np.array([[reading.calls for reading in row] for row in readings]),
             readable=np.array([[reading.mass >= READABLE_MASS for reading in row] for row in readings]),
-            content_free_bias=content_free_bias(await asker.scores(CONTENT_FREE)) if contextual else None,
+            content_free_bias=content_free_bias(await asker.content_free_scores()) if contextual else None,
             **await ensemble.embed_rows(rows.texts),
         )
 
@@ -69,6 +68,7 @@ class Scored:
         asked = np.zeros(scores.shape[:2], dtype=bool)
         asked[:, order] = np.arange(len(order)) < prompts_asked[:, None]
         readable = (self.readable[rows] & asked).any(axis=1) | (prompts_asked == 0)
+        probabilities[~readable] = 1 / probabilities.shape[1]
         return Answers(probabilities, (self.calls[rows] * asked).sum(axis=1), readable)
 
     def from_first_prompt(self, probabilities: Floats, rows: Indices) -> Answers:

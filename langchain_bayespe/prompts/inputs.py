@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from langchain_core.documents import Document
-from langchain_core.messages import BaseMessage, convert_to_messages
+from langchain_core.messages import BaseMessage, ChatMessage, convert_to_messages
 from langchain_core.prompt_values import PromptValue
 
 from langchain_bayespe.errors import InputError, InputTooLongError
@@ -27,6 +27,9 @@ _LIVE_MARKUP = re.compile(r"(?<=[<\uff1c])(?=[^\s<>]{1,48}[>\uff1e])|(?<=\[)(?=/
 def defuse(text: str) -> str:
     """The text, with nothing left that a tokenizer or a server would act on."""
     return _LIVE_MARKUP.sub(" ", text.encode(errors="replace").decode())
+
+
+CONTENT_FREE = ("N/A", "", defuse("[MASK]"))
 
 
 def as_list(items: Iterable[T]) -> list[T]:
@@ -97,7 +100,7 @@ def _text(value: Any, depth: int) -> str:
                 return "".join(parts.values())
             return "\n".join(f"{name.replace('_', ' ').capitalize()}: {part}" for name, part in parts.items())
         case list() | tuple() if value and all(map(_is_message, value)):
-            return _conversation(convert_to_messages(value))
+            return _conversation([*map(_as_message, value)])
         case list() | tuple():
             return "\n\n".join(_text(item, depth - 1) for item in value)
         case _ if value is None or (isinstance(value, float) and math.isnan(value)):
@@ -118,8 +121,15 @@ def _is_message(item: Any) -> bool:
     return False
 
 
+def _as_message(item: Any) -> BaseMessage:
+    try:
+        return convert_to_messages([item])[0]
+    except (ValueError, KeyError):  # A role that LangChain doesn't know, such as "customer".
+        return ChatMessage(role=item["role"], content=str(item["content"] or ""))
+
+
 def _conversation(messages: Sequence[BaseMessage]) -> str:
-    said = [(message.type, _message_text(message)) for message in messages]
+    said = [(getattr(message, "role", message.type), _message_text(message)) for message in messages]
     if len(said) == 1:
         return said[0][1]
     return "\n".join(f"{_SPEAKERS.get(role, role.capitalize())}: {text}" for role, text in said if text)

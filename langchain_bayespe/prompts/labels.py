@@ -128,9 +128,9 @@ def start_alike(words: Sequence[str]) -> bool:
     return False
 
 
-def codes(count: int) -> tuple[str, ...]:
-    """Stand-ins for labels: letters, or numbers of equal length so that none starts another."""
-    if count <= len(string.ascii_uppercase):
-        return tuple(string.ascii_uppercase[:count])
-    first = next(start for start in (10, 100, 1000) if count <= 9 * start)
-    return tuple(str(first + index) for index in range(count))
+def codes(words: Sequence[str]) -> list[str]:
+    """Stand-ins that are no label themselves: letters, or numbers of equal length so that none starts another."""
+    taken = {each.upper() for each in words}
+    kinds = (string.ascii_uppercase, *(map(str, range(first, 10 * first)) for first in (10, 100, 1000)))
+    unused = ([code for code in kind if code not in taken] for kind in kinds)
+    return next(each for each in unused if len(each) >= len(words))[: len(words)]

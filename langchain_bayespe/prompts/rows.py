@@ -1,11 +1,12 @@
 """Labelled rows, checked before any model sees them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
-from langchain_bayespe.errors import InputError
+from langchain_bayespe.errors import BayesPEError, InputError
 from langchain_bayespe.prompts.inputs import as_list, field_names, fingerprint, to_texts
 from langchain_bayespe.prompts.labels import Label, label_indices
 
@@ -44,3 +45,16 @@ class Rows:
         """Only these rows."""
         rows = list(rows)
         return type(self)([self.texts[row] for row in rows], [self.y[row] for row in rows], self.fields)
+
+
+@contextmanager
+def naming_rows(texts: Iterable[str], name: Callable[[int], str] = "Row {}".format) -> Iterator[None]:
+    """Have an error about one of these texts say which row it is. The outermost use decides."""
+    try:
+        yield
+    except BayesPEError as error:
+        if error.fingerprint:
+            error.place = next(
+                (name(row) for row, text in enumerate(texts) if fingerprint(text) == error.fingerprint), ""
+            )
+        raise

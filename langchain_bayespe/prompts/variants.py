@@ -99,7 +99,7 @@ def _variant(
     words = [defuse(label.words) for label in labels]
     answers = words
     if use_codes:
-        answers = [code for _, code in sorted(zip(order, codes(len(labels)), strict=True))]
+        answers = [code for _, code in sorted(zip(order, codes(words), strict=True))]
     options = [
         (f"{answers[index]}. " if use_codes else "")
         + words[index]

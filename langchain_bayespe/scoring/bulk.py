@@ -10,8 +10,6 @@ from langchain_bayespe.runtime import together
 
 T = TypeVar("T")
 
-# This many inputs in a row can't all be at fault themselves.
-_OUTAGE_INPUTS = 8
 _PROGRESS_FROM = 8
 
 # Turned off by a caller that draws one bar over many batches.
@@ -24,19 +22,15 @@ async def for_each(
     """`work(row)` or its failure, for every row. Once it stops early, the rows left share the last failure."""
     results: list[T | Exception | None] = [None] * count
     rows = iter(range(count))
-    unavailable = 0
     advance, finish = _progress(count)
 
     async def worker() -> None:
-        nonlocal unavailable
         for row in rows:
             try:
                 results[row] = await work(row)
-                unavailable = 0
             except Exception as error:
                 results[row] = error
-                unavailable += isinstance(error, ModelUnavailableError)
-                if stop_on_error or unavailable >= _OUTAGE_INPUTS:
+                if stop_on_error or (isinstance(error, ModelUnavailableError) and error.outage):
                     raise
             advance()
             await asyncio.sleep(0)  # Cached rows never wait, and must not keep the loop to themselves.

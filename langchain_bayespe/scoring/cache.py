@@ -31,6 +31,9 @@ class MemoryCache:
     def put(self, key: str, reading: Reading) -> None:
         self._readings[key] = reading
 
+    def drop(self, key: str) -> None:
+        self._readings.pop(key, None)
+
 
 class DiskCache:
     """An SQLite file that keeps each reading as it arrives. Prompts are stored only as hashes."""
@@ -56,3 +59,6 @@ class DiskCache:
     def put(self, key: str, reading: Reading) -> None:
         stored = json.dumps([reading.scores, reading.mass, reading.said, reading.calls])
         self._database.execute(f"INSERT OR REPLACE INTO {_TABLE} VALUES (?, ?)", (key, stored))
+
+    def drop(self, key: str) -> None:
+        self._database.execute(f"DELETE FROM {_TABLE} WHERE key = ?", (key,))

@@ -1,6 +1,7 @@
 """The one limiter and retry policy, which every request to a model passes."""
 
 import asyncio
+import math
 import random
 import time
 from collections.abc import Awaitable, Callable
@@ -13,45 +14,21 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type
 from langchain_bayespe import runtime
 from langchain_bayespe.backends.base import RemoteBackend
 from langchain_bayespe.errors import ModelUnavailableError, TransientError
+from langchain_bayespe.scoring.health import Health
 
 T = TypeVar("T")
 
 _MAX_ATTEMPTS = 12
 _MAX_BACKOFF = 1.0
-_OUTAGE_FAILURES = 9
-_OUTAGE_SECONDS = 2.0
-_FORGET_SECONDS = 5.0
+_IDENTIFY_TIMEOUT = 10.0
 
 
-class _Health:
-    """Tells scattered failures from an outage: a run of them, over some time, with no success."""
-
-    def __init__(self) -> None:
-        self.succeeded_at = self.failed_at = self.failing_since = -float("inf")
-        self.failures = 0
-
-    def succeed(self) -> None:
-        self.succeeded_at, self.failures = time.monotonic(), 0
-
-    def fail(self, started: float, *, weight: int = 1, excused: float = 0.0) -> None:
-        if started < self.succeeded_at:
-            return  # The server answered someone while this attempt ran.
-        if not self.failures or started > self.failed_at + _FORGET_SECONDS:
-            self.failures, self.failing_since = 0, started + excused
-        self.failures += weight
-        self.failed_at = time.monotonic() + excused
-
-    @property
-    def is_down(self) -> bool:
-        return self.failures >= _OUTAGE_FAILURES and time.monotonic() - self.failing_since >= _OUTAGE_SECONDS
-
-
-async def through_gate(backend: RemoteBackend, send: Callable[[], Awaitable[T]], *, timeout: float = 0) -> T:
+async def through_gate(backend: RemoteBackend, send: Callable[[], Awaitable[T]], *, identifying: bool = False) -> T:
     """Send a request when there is room for it, and repeat it while that is worthwhile."""
     asked = (var_child_runnable_config.get() or {}).get("max_concurrency")
     callers_limit = runtime.local(backend, _callers_limit, asked) if asked else nullcontext()
-    health = runtime.local(backend, _Health)
-    ends = 0.0
+    health = runtime.local(backend, Health)
+    arrived, ends = time.monotonic(), 0.0
 
     async def attempt() -> T:
         nonlocal ends
@@ -60,25 +37,28 @@ async def through_gate(backend: RemoteBackend, send: Callable[[], Awaitable[T]],
             await backend.rate_limiter.aacquire()
         started = time.monotonic()
         ends += started - queued  # Waiting for our own limiter is not the server's fault.
-        seconds = min(timeout or backend.timeout, backend.timeout, ends - started)
+        seconds = min(_IDENTIFY_TIMEOUT if identifying else math.inf, backend.timeout, ends - started)
         try:
             async with asyncio.timeout(seconds):
                 result = await send()
         except TimeoutError:
-            health.fail(started, weight=3)  # A wait this long says more than a quick refusal.
-            raise TransientError(f"{backend!r} gave no answer in {seconds:.3g} s") from None
+            silence = TransientError(f"{backend!r} gave no answer in {seconds:.3g} s")
+            health.fail(started, silence, timed_out=True)
+            raise silence from None
         except TransientError as error:
-            health.fail(started, excused=error.wait)
+            health.fail(started, error)
             raise
         health.succeed()
         return result
 
     def give_up(state: RetryCallState) -> bool:
         worn_out = state.attempt_number >= _MAX_ATTEMPTS and not _failure(state).busy
-        return health.is_down or worn_out or time.monotonic() + state.upcoming_sleep >= ends
+        return health.seems_down or worn_out or time.monotonic() + state.upcoming_sleep >= ends
 
     # The place is kept between attempts, so a struggling server gets fewer requests, not more.
     async with callers_limit, runtime.local(backend, asyncio.Semaphore, backend.capacity):
+        if health.outage_at > arrived:
+            raise _unavailable(f"{backend!r} stopped answering", outage=True)
         ends = time.monotonic() + backend.deadline
         retrying = AsyncRetrying(
             retry=retry_if_exception_type(TransientError), wait=_backoff, stop=give_up, reraise=True
@@ -86,7 +66,14 @@ async def through_gate(backend: RemoteBackend, send: Callable[[], Awaitable[T]],
         try:
             return await retrying(attempt)
         except TransientError as error:
-            raise ModelUnavailableError(f"The model is unavailable. The last failure: {error}") from None
+            outage = identifying or (health.seems_down and await health.is_down(backend))
+            raise _unavailable(error, outage=outage) from None
+
+
+def _unavailable(last_failure: object, *, outage: bool) -> ModelUnavailableError:
+    error = ModelUnavailableError(f"The model is unavailable. The last failure: {last_failure}")
+    error.outage = outage
+    return error
 
 
 def _callers_limit(limit: int) -> asyncio.Semaphore:

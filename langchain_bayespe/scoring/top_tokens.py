@@ -26,6 +26,8 @@ _MAX_CALLS = 12
 _MAX_DEPTH = 24
 # Fewer letters than this may as well start another word: "the" is no evidence for "theft".
 _TELLING_LETTERS = 4
+# Prose and refusals start with these, so they are no evidence for "I need a refund" either.
+_PROSE = {"a", "an", "as", "i", "in", "it", "my", "sorry", "that", "the", "there", "this", "to", "we", "you"}
 _FLOOR = 1e-30
 
 
@@ -94,6 +96,7 @@ class _Tally:
         """The label that the reply has settled on."""
         first, *others = _candidates(match)
         telling = match.at_word_end or len(match.key) >= _TELLING_LETTERS or not match.key.isascii()
+        telling &= match.key not in _PROSE
         return first if not others and (match.complete is not None or (telling and not self._thorough)) else None
 
     def add(self, branch: _Branch, position: Position) -> list[_Branch]:
@@ -147,6 +150,10 @@ class _Tally:
                 return f"{branch.reply} {token}"
         return branch.reply + with_thinking_closed(token)
 
+    def _may_be_another_word(self, match: Match) -> bool:
+        # Where a reply can't be continued, even the likely starts of labels go unfollowed.
+        return not match.at_word_end and (self._lead is not None or match.key in _PROSE)
+
     def scores(self, unfollowed: list[_Branch]) -> tuple[float, ...]:
         """Log-probabilities, with each unfollowed branch shared like those that were followed."""
         known = [seen + unseen for seen, unseen in zip(self.seen, self._unseen, strict=True)]
@@ -155,8 +162,8 @@ class _Tally:
             if branch.match.key:
                 weights = {label: known[label] + _FLOOR for label in _candidates(branch.match)}
                 weight, probability = sum(weights.values()), branch.probability
-                if not branch.match.at_word_end and any(known[label] for label in weights):
-                    probability = min(probability, weight)  # It may well have started another word.
+                if self._may_be_another_word(branch.match) and any(known[label] for label in weights):
+                    probability = min(probability, weight)
                 for label in weights:
                     totals[label] += probability * weights[label] / weight
         return tuple(math.log(max(total, _FLOOR)) for total in totals)

@@ -43,11 +43,15 @@ class VectorFeed:
         self._texts = texts
         self._ready: dict[int, NDArray[np.float64]] = {}
         self._turn = asyncio.Lock()
+        self._singly_until = 0
 
     async def take(self, row: int) -> NDArray[np.float64]:
         """The row's vector, as an array of one row. Rows must be taken in order."""
         async with self._turn:
-            if row not in self._ready:
-                vectors = await embed(self._embeddings, self._texts[row : row + _CHUNK])
-                self._ready.update(enumerate(vectors[:, None], start=row))
-        return self._ready.pop(row)
+            if row not in self._ready and row >= self._singly_until:
+                try:
+                    vectors = await embed(self._embeddings, self._texts[row : row + _CHUNK])
+                    self._ready.update(enumerate(vectors[:, None], start=row))
+                except Exception:
+                    self._singly_until = row + _CHUNK  # One text may be to blame, and must fail alone.
+        return self._ready.pop(row) if row in self._ready else await embed(self._embeddings, [self._texts[row]])

@@ -150,3 +150,25 @@ def test_an_openai_server_writes_paraphrases(fit, labelled):
         assert run.status == 0, run.err
         assert REWORDED in run.err
         assert {each.body["model"] for each in server.requests if each.body} == {"mine"}
+
+
+@pytest.mark.parametrize("options", [[], ["--max-error", "20%"]])
+def test_a_refusal_names_the_spreadsheets_row(fit, table, server, options):
+    server.faults = lambda body: 400 if "ticket 30" in body["inputs"] else None
+    data = table("rows.csv", ["text", "label"], *([f"ticket {row}", TEAMS[row % 3]] for row in range(60)))
+    assert "Row 32 of " in fit(data, *options).err
+
+
+def test_a_table_is_not_overwritten(bayespe, labelled):
+    precious = labelled(5, seed=1)
+    assert bayespe("fit", labelled(9), "--instruction", "Which?", "--out", precious).status == 2
+    assert precious.read_text().startswith("text,label")
+
+
+def test_an_evaluation_resumes_after_an_outage(bayespe, labelled, server):
+    command = "evaluate", labelled(20), "--instruction", "Which?"
+    server.faults = lambda _: 503 if len(generations(server)) > 90 else None
+    assert bayespe(*command).status == 3
+    server.faults = None
+    server.requests.clear()
+    assert (bayespe(*command).status, len(generations(server)) < 100) == (0, True)

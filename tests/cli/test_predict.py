@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from langchain_bayespe import TGI, BayesPEClassifier
 from tests.support import TEAMS, generations, rows
@@ -150,3 +151,14 @@ def test_a_closed_pipe_is_quiet(saved, labelled, server):
         process.stdout.close()
         assert process.stderr.read() == ""
     assert process.returncode == 141
+
+
+def test_a_refused_row_that_ends_the_file_goes_to_the_error_column(bayespe, table, saved, server):
+    server.faults = lambda body: 400 if "row 64" in body["inputs"] else None
+    run = bayespe("predict", saved, table("new.csv", ["text"], *([f"row {number}"] for number in range(65))))
+    assert (run.status, [bool(row["error"]) for row in run.rows]) == (0, [False] * 64 + [True])
+
+
+def test_a_second_run_on_one_output_is_refused(bayespe, labelled, saved):
+    with FileLock(".routed.csv.lock"):
+        assert "Another run" in bayespe("predict", saved, labelled(3), "--out", "routed.csv").err

@@ -174,3 +174,25 @@ def test_limits(read, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 3)
     with pytest.raises(InputError, match=r"over .*3 "):
         read(f"text,label\n{BODY}")
+
+
+SENTENCES = [f"my card was charged {number} times" for number in range(4)]
+
+
+@pytest.mark.parametrize(
+    ("lines", "option"),
+    [
+        ([["Ticket Text", "Comment"], *([text, ""] for text in SENTENCES)], "--text-column"),
+        ([["Ticket text", "input"], *([text, "email"] for text in SENTENCES)], "--text-column"),
+        ([["Anliegen", "Typ"], *([text, "Frage"] for text in SENTENCES), [], ["a b", "question"]], "--header-row"),
+    ],
+)
+def test_a_usual_name_in_an_unusual_place_is_not_trusted(bayespe, table, saved, lines, option):
+    run = bayespe("predict", saved, table("odd.csv", *lines))
+    assert (run.status, f"Pass {option}" in run.err) == (2, True)
+
+
+def test_a_classifiers_own_answers_are_not_taken_for_the_truth(bayespe, table, saved):
+    bayespe("predict", saved, table("new.csv", ["text"], *zip(SENTENCES)), "--out", "routed.csv")
+    run = bayespe("evaluate", saved, "--json", "routed.csv")
+    assert (run.status, "own answer" in run.err) == (2, True)

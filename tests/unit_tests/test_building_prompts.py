@@ -30,6 +30,17 @@ def test_paraphrases_lose_their_chatter_copies_and_broken_rewrites():
     assert (reworded.invoke("x")["calibrated"], original.invoke("x")["calibrated"]) == (False, True)
 
 
+def test_questions_off_the_subject_are_no_paraphrases():
+    replies = ["What is the capital of France?", "Would you like another version?", "Who ought to deal with this?"]
+    assert classifier().with_paraphrases(FakeListLLM(responses=replies), n=1).instructions[1:] == replies[2:]
+
+
+def test_a_task_may_itself_be_about_paraphrases():
+    original = classifier(labels=[True, False], instructions="Is the second sentence a paraphrase of the first?")
+    replies = ["Do the two sentences have the same meaning?"]
+    assert original.with_paraphrases(FakeListLLM(responses=replies), n=1).instructions[1:] == replies
+
+
 def test_each_paraphrase_is_asked_for_with_the_earlier_ones_in_view():
     requests = []
     replies = iter(["Route this ticket to a team.", "Who should get the ticket?"])
@@ -159,20 +170,20 @@ def test_an_impossible_selection_is_refused(options, message):
         classifier().with_demonstrations(*rows(5), **options)
 
 
-def test_contextual_calibration_divides_by_the_content_free_distribution():
-    model = FakeModel(lambda text: {"yes": 0.6, "no": 0.4} if text == "real" else {"yes": 0.9, "no": 0.1})
-    corrected = classifier(model, labels=["yes", "no"], method="uniform", contextual_calibration=True)
-    assert corrected.invoke("real")["probabilities"]["no"] == pytest.approx(4 / (4 + 0.6 / 0.9))
-
-
 def unfitted_answer(labels, empty, real, **settings):
     """The first label's probability, from a model that gives it these for empty and for real text."""
 
-    def answer(text):
-        share = real if text == "real" else empty
-        return dict(zip(labels, (share, 1 - share), strict=True))
+    def reply(prompt):
+        share = real if '"real"' in prompt else empty
+        return logs(**dict(zip(labels, (share, 1 - share), strict=True)))
 
-    return classifier(FakeModel(answer), labels=labels, **settings).predict_proba(["real"])[0, 0]
+    with tgi_server(reply) as server:
+        return classifier(TGI(server.url), labels=labels, **settings).predict_proba(["real"])[0, 0]
+
+
+def test_contextual_calibration_divides_by_the_content_free_distribution():
+    corrected = unfitted_answer(["no", "yes"], empty=0.1, real=0.4, method="uniform", contextual_calibration=True)
+    assert corrected == pytest.approx(4 / (4 + 0.6 / 0.9))
 
 
 def test_an_unfitted_classifier_removes_a_leaning_but_not_a_sure_answer():
@@ -183,7 +194,7 @@ def test_an_unfitted_classifier_removes_a_leaning_but_not_a_sure_answer():
 @pytest.mark.parametrize(
     ("labels", "empty", "settings"),
     [
-        (["not spam", "spam"], 0.98, {}),
+        (["ham", "spam"], 0.98, {}),
         (["No", "Yes"], 0.8, {}),
         (["good", "bad"], 0.8, {"contextual_calibration": False}),
         (["good", "bad"], 0.8, {"method": "paper"}),

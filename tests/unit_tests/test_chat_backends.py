@@ -75,6 +75,18 @@ def test_codes_stand_in_only_where_a_reply_cannot_be_continued():
         assert "A." not in single(OpenAICompatible(f"{server.url}/v1"), labels=labels).render("x")[0]
 
 
+def test_a_runner_up_that_takes_two_tokens_keeps_its_probability():
+    with OpenAIStandIn({"": {"Ham": 0.55, "Sp": 0.44, "spam": 0.005, "ham": 0.005}}.get) as server:
+        prediction = single(OpenAICompatible(f"{server.url}/v1"), labels=["spam", "ham"]).invoke("x")
+    assert prediction["probabilities"] == pytest.approx({"ham": 0.555, "spam": 0.445})
+
+
+def test_no_code_is_itself_a_label():
+    with OpenAIStandIn(TREE.get) as server:
+        grades = single(OpenAICompatible(f"{server.url}/v1"), labels=["A+", "A", "B"])
+        assert "C. A+\nD. A\nE. B" in grades.render("x")[0]
+
+
 def test_many_labels_get_numbers_that_may_take_two_tokens():
     labels = [f"card problem {number}" for number in range(77)]
     with OpenAIStandIn({"": {"4": 0.9, "1": 0.1}, "4": {"2": 0.9, "3": 0.1}}.get) as server:
@@ -84,11 +96,19 @@ def test_many_labels_get_numbers_that_may_take_two_tokens():
 
 def test_a_chat_models_own_sampling_is_set_aside_on_a_copy():
     with OpenAIStandIn(TREE.get) as server:
-        llm = chat_openai(server, temperature=1.5, top_p=0.1, presence_penalty=1, streaming=True)
-        assert single(llm.bind(temperature=2)).invoke("x")["probabilities"] == EXPECTED
+        llm = chat_openai(server, temperature=1.5, top_p=0.1, presence_penalty=1, streaming=True, n=1)
+        llm.extra_body = {"top_k": 2, "temperature": 0.3, "priority": 1}
+        assert single(llm.bind(temperature=2, max_completion_tokens=500)).invoke("x")["probabilities"] == EXPECTED
     [request] = chats(server)
     assert (request["temperature"], request["stream"], llm.temperature) == (0, False, 1.5)
-    assert not {"top_p", "presence_penalty"} & set(request)
+    assert not {"top_p", "presence_penalty", "top_k", "n"} & set(request)
+    assert (request["priority"], request["max_completion_tokens"]) == (1, 10)
+
+
+def test_a_chat_models_client_does_not_retry_past_the_gate():
+    with OpenAIStandIn(TREE.get, faults=lambda _: 500) as server, pytest.raises(ModelError):
+        single(ChatModel(chat_openai(server, max_retries=2), deadline=1.5)).invoke("x")
+    assert {each.headers["x-stainless-retry-count"] for each in server.requests} == {"0"}
 
 
 def test_a_chat_model_is_retried_and_its_key_stays_out_of_errors():

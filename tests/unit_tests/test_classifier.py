@@ -21,7 +21,7 @@ from langchain_bayespe import (
     ModelError,
     stats,
 )
-from tests.support import QUESTION, TEAMS, WordEmbeddings, classifier, rows
+from tests.support import QUESTION, TEAMS, WordEmbeddings, classifier, rows, stated_odds
 
 METHODS = ["calibrated", "paper", "uniform", "best", "mixture", "ridge"]
 
@@ -310,3 +310,14 @@ def test_nothing_heavy_is_imported_until_it_is_used():
         "print(sorted({'torch', 'transformers', 'scipy', 'matplotlib', 'sklearn', 'langchain'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_a_conversation_may_have_any_roles():
+    conversation = [{"role": "customer", "content": "Hello"}, {"role": "tool", "content": "42"}]
+    assert "Customer: Hello\nTool: 42" in classifier().render(conversation)[0]
+
+
+def test_an_unreadable_reply_favours_no_label():
+    triage = classifier(FakeModel(lambda text: stated_odds(text) or {})).fit(*rows(50, mix=(1, 1, 8)))
+    prediction = triage.invoke("gibberish")
+    assert (prediction["confidence"], prediction["candidates"]) == (pytest.approx(1 / 3), TEAMS)

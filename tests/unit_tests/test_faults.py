@@ -1,5 +1,6 @@
 import asyncio
 import multiprocessing
+import pickle
 import random
 import signal
 import threading
@@ -7,10 +8,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from langchain_core.rate_limiters import BaseRateLimiter
+from langchain_core.rate_limiters import BaseRateLimiter, InMemoryRateLimiter
 
 from langchain_bayespe import TGI, ConfigurationError, ModelError, ModelUnavailableError
-from tests.support import classifier, generations, rows, tgi_server, uncorrected
+from tests.support import WordEmbeddings, classifier, generations, rows, tgi_server, uncorrected
 
 TEXTS = [f"ticket {number}" for number in range(40)]
 
@@ -62,6 +63,54 @@ def test_a_failing_prompt_fails_its_input_and_no_other(clean):
         results = classifier(TGI(server.url, deadline=1)).batch(TEXTS, return_exceptions=True)
     assert isinstance(results.pop(3), ModelUnavailableError)
     assert results == clean[:3] + clean[4:]
+
+
+def test_many_inputs_that_the_server_fails_on_are_no_outage(clean):
+    texts = [*(f"poison {number}" for number in range(10)), *["poison again"] * 10, *TEXTS]
+    with tgi_server(faults=lambda body: 424 if "poison" in body["inputs"] else None) as server:
+        results = classifier(TGI(server.url, max_concurrency=20)).batch(texts, return_exceptions=True)
+    assert ({type(each) for each in results[:20]}, results[20:]) == ({ModelUnavailableError}, clean)
+
+
+def test_callers_in_the_queue_learn_of_an_outage_without_a_request():
+    with tgi_server() as server, ThreadPoolExecutor(30) as threads:
+        triage = uncorrected(TGI(server.url, timeout=1, max_concurrency=4), max_prompts=1)
+        triage.invoke("before")
+        server.faults = lambda _: "stall"
+        errors = [each.exception() for each in [threads.submit(triage.invoke, text) for text in TEXTS[:30]]]
+        assert ({type(each) for each in errors}, len(generations(server)) < 15) == ({ModelUnavailableError}, True)
+
+
+def test_a_text_that_cannot_be_embedded_fails_alone():
+    class Picky(WordEmbeddings):
+        def embed_query(self, text):
+            return [1 / 0] if text == "ticket 30" else super().embed_query(text)
+
+    results = classifier(embeddings=Picky()).fit(*rows(20)).batch(TEXTS, return_exceptions=True)
+    assert [row for row, each in enumerate(results) if isinstance(each, Exception)] == [30]
+
+
+def test_a_model_swapped_in_during_a_batch_is_noticed_and_leaves_no_scores(tmp_path):
+    def restart_midway(_):
+        if len(generations(server)) > 20 and not down_since:
+            down_since.append(time.monotonic())
+            server.model_sha = "f" * 40
+        return "reset" if down_since and time.monotonic() < down_since[0] + 0.6 else None
+
+    down_since = []
+    with tgi_server(faults=restart_midway) as server:
+        original, triage = server.model_sha, uncorrected(TGI(server.url, max_concurrency=1), cache=tmp_path / "scores")
+        with pytest.raises(ModelError, match="changed its model"):
+            triage.batch(TEXTS)
+        server.model_sha = original
+        server.requests.clear()
+        uncorrected(TGI(server.url), cache=tmp_path / "scores").batch(TEXTS)
+        assert len(generations(server)) == 200
+
+
+def test_a_rate_limiter_survives_pickling():
+    model = TGI("http://localhost:8080", rate_limiter=InMemoryRateLimiter(requests_per_second=7))
+    assert pickle.loads(pickle.dumps(classifier(model))).model.rate_limiter.requests_per_second == 7
 
 
 @pytest.mark.parametrize(
@@ -177,8 +226,9 @@ def test_replicas_share_the_load_and_cover_for_each_other(clean):
         triage = classifier(TGI([first.url, second.url]), cache=False)
         assert triage.batch(TEXTS) == clean
         assert min(len(generations(first)), len(generations(second))) > 50
-        first.faults = lambda _: "reset"
-        assert triage.batch(TEXTS) == clean
+        for fault in (404, "reset"):
+            first.faults = lambda _, fault=fault: fault
+            assert triage.batch(TEXTS) == clean
         assert classifier(TGI([first.url, second.url])).batch(TEXTS) == clean
 
 

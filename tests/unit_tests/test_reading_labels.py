@@ -87,6 +87,11 @@ def test_a_common_word_is_no_evidence_for_a_label_that_it_starts():
     assert found["theft"] < 0.011
 
 
+def test_a_refusal_is_no_evidence_for_a_label_that_starts_like_it():
+    tree = {"": {" I": 0.95, " sales": 0.002}, " I": {" cannot": 0.999, " need": 0.001}}
+    assert read_once(["I need a refund", "sales"], tree)[1]["abstain_reason"] == "unreadable"
+
+
 @pytest.mark.parametrize(("token", "written"), [(" **", " **"), ("\n", "\n"), ("<think>", "<think>\n\n</think>\n\n")])
 def test_decoration_before_the_label_is_stepped_over(token, written):
     found, _ = read_once(["yes", "no"], {"": {token: 0.9, " no": 0.1}, written: {"Yes": 0.8, "No": 0.2}})

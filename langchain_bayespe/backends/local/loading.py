@@ -66,12 +66,15 @@ def share_weights(model: PreTrainedModel) -> PreTrainedModel:
 
 
 def _identify(model: PreTrainedModel, commit: str | None) -> ModelIdentity:
-    name, revision = model.name_or_path, commit
-    if not name or Path(name).is_dir():
+    name = model.name_or_path
+    return ModelIdentity(
         # A folder may be moved or renamed, so only what is in it counts.
-        name, revision = type(model).__name__, _fingerprint(model)
-    continues = not model.config.is_encoder_decoder
-    return ModelIdentity(name=name, revision=revision, precision=dtype_name(model.dtype), continues=continues)
+        name=type(model).__name__ if not name or Path(name).is_dir() else name,
+        revision=commit,
+        precision=dtype_name(model.dtype),
+        weights=_fingerprint(model),
+        continues=not model.config.is_encoder_decoder,
+    )
 
 
 def _downloaded_commit(name: str, revision: str | None) -> str | None:

@@ -36,9 +36,7 @@ def text_columns(table: Table, given: Sequence[str] | None, fields: Sequence[str
     if given and fields and set(map(name_key, given)) == set(map(name_key, fields)):
         given = fields
     names = given or fields or (_usual_fields(table) if fields is None else ())
-    columns = [_named(table, name, "--text-column") for name in names] or [
-        _find(table, TEXT_NAMES, lambda column: _is_prose(table.sample(column)), "--text-column")
-    ]
+    columns = [_named(table, name, "--text-column") for name in names] or [_text_column(table)]
     keys = fields or [table.columns[column].strip().lower() for column in columns]
     return TextColumns(dict(zip(keys, columns, strict=True)))
 
@@ -49,10 +47,30 @@ def label_column(table: Table, given: str | None, texts: TextColumns) -> int:
     def suits(column: int) -> bool:
         return column not in texts.by_field.values() and _repeats(table.sample(column))
 
+    if not given and _called(table, ["abstainreason"]) and not _called(table, ["predictedlabel"]):
+        raise InputError(
+            f"{table.name} holds the output of predict, whose 'label' is the classifier's own answer. "
+            f"Name the column of true labels with --label-column. {_choices(table)}"
+        )
     column = _named(table, given, "--label-column") if given else _find(table, LABEL_NAMES, suits, "--label-column")
     if column in texts.by_field.values():
         raise InputError(f"{table.columns[column]!r} can't be both the text and the label. {_choices(table)}")
     return column
+
+
+def _text_column(table: Table) -> int:
+    def is_prose(column: int) -> bool:
+        return _is_prose(table.sample(column))
+
+    found = _find(table, TEXT_NAMES, is_prose, "--text-column")
+    prose = [found, *filter(is_prose, range(len(table.columns)))]
+    fullest = max(prose, key=lambda column: sum(map(len, table.sample(column))))
+    if fullest != found and name_key(table.columns[found]) not in TEXT_NAMES[0]:
+        raise InputError(
+            f"{table.columns[found]!r} is named like the text of {table.name}, but {table.columns[fullest]!r} "
+            f"holds more. Pass --text-column. {_choices(table)}"
+        )
+    return found
 
 
 def _as_typed(text: str) -> str:
@@ -90,7 +108,7 @@ def _find(table: Table, tiers: Sequence[Sequence[str]], suits: Callable[[int], b
             f"{table.name} starts with {name!r:.80}, which may be data and not a column's name. "
             f"Pass {option} if it is a name, or --header-row 0 if there is no header."
         )
-    if len(table.columns) > 1 and name_key(name) not in tiers[0]:
+    if name_key(name) not in tiers[0]:
         note(f"Taking {name!r} as {option}.")
     return column
 

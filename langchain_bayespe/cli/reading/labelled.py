@@ -5,6 +5,7 @@ import unicodedata
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import compress
 
@@ -14,12 +15,15 @@ from langchain_bayespe.cli.reading.source import open_table
 from langchain_bayespe.errors import InputError
 from langchain_bayespe.prompts.inputs import MAX_CHARS, fingerprint, to_text
 from langchain_bayespe.prompts.labels import MAX_LABELS, Label, LabelValue, spelling_key
+from langchain_bayespe.prompts.rows import naming_rows
 
 MAX_ROWS = 100_000
 
 _WHOLE_NUMBER = re.compile(r"(0|-?[1-9][0-9]{0,17})([.,]0+)?")
 _SPREADSHEET_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!")
 _FEW_LABELS = 20
+# Invisible characters, and a hyphen between letters.
+_IGNORED = re.compile(r"[\u200b-\u200f\u2060\ufeff\xad]|(?<=[^\W\d])-(?=[^\W\d])")
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,10 @@ class Labelled:
     def fingerprints(self) -> list[str]:
         """What a classifier recognises each row by."""
         return [fingerprint(to_text(each)) for each in self.inputs]
+
+    def named_in_errors(self) -> AbstractContextManager[None]:
+        """Have the library's errors name rows as the file numbers them."""
+        return naming_rows(map(to_text, self.inputs), lambda row: f"Row {self.numbers[row]} of {self.name}")
 
     def only(self, kept: list[bool]) -> "Labelled":
         """The rows that are marked as kept."""
@@ -79,7 +87,7 @@ class Labelled:
 
 def label_key(typed: str) -> str:
     """What all ways to type a label have in common."""
-    key = spelling_key(unicodedata.normalize("NFKC", typed))
+    key = spelling_key(_IGNORED.sub("", unicodedata.normalize("NFKC", typed)))
     key = key.removesuffix(".") or key
     return number[1] if (number := _WHOLE_NUMBER.fullmatch(key)) else key
 

@@ -44,12 +44,14 @@ def under_header(
     """The table that starts at its header. Empty rows are dropped, and so is a title."""
     rows = (row for row in rows if (row.filled or row.problem) and row.number >= (header_row or 0))
     head = list(islice(rows, HEAD_ROWS))
+    if not head and header_row:
+        raise InputError(f"{name} has nothing from row {header_row} on. Check --header-row.")
     if not head:
         return with_columns(name, [], rows)
     if header_row == 0:
         columns = [str(column + 1) for column in range(max(len(row.cells) for row in head))]
         return with_columns(name, columns, chain(head, rows), delimiter)
-    position = 0 if header_row else _find_header(head, wanted)
+    position = 0 if header_row else _find_header(name, head, wanted)
     header, body = head[position], head[position + 1 :]
     if header.problem:
         raise InputError(f"Row {header.number} of {name}, the header, can't be read. {header.problem}")
@@ -60,7 +62,7 @@ def under_header(
     return with_columns(name, _padded(header.cells, width), chain(body, rows), delimiter)
 
 
-def _find_header(head: list[Row], wanted: Sequence[str]) -> int:
+def _find_header(name: str, head: list[Row], wanted: Sequence[str]) -> int:
     """The widest row that names a known column and could follow a title; or else the first of full width."""
     known = USUAL_NAMES.union(map(name_key, wanted))
     named = [
@@ -71,7 +73,15 @@ def _find_header(head: list[Row], wanted: Sequence[str]) -> int:
         and not _is_title(row, head[position + 1 :], wanted)
     ]
     if named:
-        return max(named, key=lambda position: head[position].filled)
+        best = max(named, key=lambda position: head[position].filled)
+        names = known.intersection(map(name_key, head[best].cells))
+        plainly_a_header = len(names) > 1 or names & {"text", *map(name_key, wanted)}
+        if not plainly_a_header and sum(row.filled >= head[best].filled for row in head[:best]) > 1:
+            raise InputError(
+                f"Can't tell whether row {head[0].number} or row {head[best].number} of {name} is the header. "
+                "Pass --header-row."
+            )
+        return best
     usual_width = median_low(map(_extent, head))
     return next(position for position, row in enumerate(head) if _extent(row) >= usual_width)
 
