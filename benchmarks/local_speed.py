@@ -31,7 +31,7 @@ Clock = Callable[[], float]
 LABELS = ("positive", "negative")
 QUESTION = "Is this film review positive or negative?\n\nReview: "
 WORDS = "the a this film story cast ending is was never too and but with dull warm clever slow funny loud thin long"
-ROUNDS = 3
+ROUNDS = 2
 
 
 def reviews(count: int, data: Path | None) -> list[str]:
@@ -138,7 +138,7 @@ def main() -> None:
 
     tokenizer = AutoTokenizer.from_pretrained(options.model)
     texts = reviews(options.inputs + 30, options.data)
-    print(f"{options.model}, CPU, {torch.get_num_threads()} threads, medians of {ROUNDS} rounds\n")
+    print(f"{options.model}, CPU, {torch.get_num_threads()} threads, means of {ROUNDS} rounds\n")
     print("| dtype | Prefix | New tokens | Plain, ms | Ours, ms | Speed-up | Of matrix rate | Largest difference |")
     print("|---" * 8 + "|")
     for dtype in options.dtypes:
@@ -148,7 +148,7 @@ def main() -> None:
             turns = demonstrations(tokenizer, texts[options.inputs :], prefix_tokens)
             prompts = [Prompt((*turns, QUESTION + text), "Answer:", len(QUESTION)) for text in texts[: options.inputs]]
             rounds = [measure(clock, model, tokenizer, prompts, plain_count) for _ in range(ROUNDS)]
-            tokens, plain, ours, rate, peak, difference = map(statistics.median, zip(*rounds, strict=True))
+            tokens, plain, ours, rate, peak, difference = map(statistics.mean, zip(*rounds, strict=True))
             print(
                 f"| {dtype} | {name} | {tokens:.0f} | {plain:.0f} | {ours:.1f} | {plain / ours:.1f}x "
                 f"| {rate / peak:.0%} of {peak:.0f} GFLOP/s | {difference:.1e} |",

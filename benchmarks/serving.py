@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 
+import aiohttp
 from huggingface_hub import AsyncInferenceClient, InferenceClient
 
 from benchmarks.tasks import print_table, timed
@@ -57,11 +58,27 @@ def latency() -> None:
     )
 
 
+async def bare_requests(url: str, count: int) -> None:
+    """The most that any client gets from the stand-in, which spends some time of its own on a request."""
+
+    async def worker(session: aiohttp.ClientSession) -> None:
+        for text in todo:
+            async with session.post(f"{url}/generate", json={"inputs": text, "parameters": BARE}) as response:
+                await response.read()
+
+    todo = iter(tickets(count))
+    async with aiohttp.ClientSession() as session:
+        await asyncio.gather(*(worker(session) for _ in range(64)))
+
+
 def capacity() -> None:
     with stand_in("--latency", 0.05, "--slots", 64) as url:
         ours, inputs = triage(url), 2000
         callers = {"batch": ours.batch, "abatch": lambda texts: asyncio.run(ours.abatch(texts))}
-        rates = {name: 5 * inputs / timed(caller, tickets(inputs, name))[1] for name, caller in callers.items()}
+        bare = 5 * inputs / timed(asyncio.run, bare_requests(url, 5 * inputs))[1]
+        rates = {"Bare aiohttp": bare} | {
+            name: 5 * inputs / timed(caller, tickets(inputs, name))[1] for name, caller in callers.items()
+        }
     print_table(["Call", "Requests a second", "Share of 1,280"], [[n, round(r), r / 1280] for n, r in rates.items()])
 
 

@@ -1,23 +1,34 @@
-"""huggingface_hub's client, sending over our connections."""
+"""huggingface_hub's client, as the writer of TGI's requests."""
 
+from collections.abc import Hashable
 from typing import Any
 
 from huggingface_hub import AsyncInferenceClient
-from pydantic import SecretStr
-
-from langchain_bayespe.backends.http import request
 
 
-class HubClient(AsyncInferenceClient):
-    """Builds TGI's requests and parses its replies.
+class _WrittenError(Exception):
+    """Carries a request out of the client before it is sent."""
 
-    The stock transport sends the user's login to any URL, sends loopback traffic through HTTP_PROXY,
-    refuses local servers in offline mode, and is too slow to fill a GPU server.
-    """
 
-    def __init__(self, key: SecretStr | None) -> None:
-        super().__init__(token="unused")  # Any token stops the search for a login.
-        self._key = key
-
+class _Writer(AsyncInferenceClient):
     async def _inner_post(self, request_parameters: Any, *, stream: bool = False) -> Any:
-        return await request(request_parameters.url, self._key, request_parameters.json)
+        raise _WrittenError(request_parameters.json)
+
+
+_WRITER = _Writer(token="unused")  # Any token stops the search for a login.
+_BODIES: dict[Hashable, dict[str, Any]] = {}
+
+
+async def generation_request(url: str, text: str, **parameters: Any) -> dict[str, Any]:
+    """The body that the client would post.
+
+    Its own transport sends the user's login to any URL, sends loopback traffic through HTTP_PROXY and
+    refuses local servers in offline mode. That and its parsing of replies are too slow to fill a GPU server.
+    """
+    key = tuple(parameters.items())
+    if key not in _BODIES:
+        try:
+            await _WRITER.text_generation(text, model=url, **parameters)
+        except _WrittenError as written:
+            _BODIES[key] = written.args[0] | {"inputs": ""}
+    return _BODIES[key] | {"inputs": text}

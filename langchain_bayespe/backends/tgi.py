@@ -15,7 +15,7 @@ from langchain_bayespe.backends.base import ModelIdentity, Position
 from langchain_bayespe.backends.http import as_secret, request_json
 from langchain_bayespe.backends.server import ServerBackend
 from langchain_bayespe.backends.template import ChatTemplate
-from langchain_bayespe.errors import BayesPEError, ModelError, RequestRefusedError
+from langchain_bayespe.errors import ModelError, RequestRefusedError
 from langchain_bayespe.prompts.prompt import Prompt
 
 _HUGGING_FACE_HOST = re.compile(r"(.+\.)?(huggingface\.co|endpoints\.huggingface\.cloud)")
@@ -73,13 +73,12 @@ class TGI(ServerBackend):
 
     async def next_tokens(self, prompt: Prompt, reply: str, labels: tuple[str, ...]) -> list[Position]:
         with self._replica() as url:
-            return await self._generate(url, await self._templated(url, prompt) + reply, self._cap)
+            return await self._top_tokens(url, await self._templated(url, prompt) + reply, self._cap)
 
     async def write(self, request: str, max_tokens: int) -> str:
         with self._replica() as url:
             text = await self._templated(url, Prompt((request,), ""))
-            body = {"inputs": text, "parameters": {"max_new_tokens": max_tokens}}
-            return str((await request_json(f"{url}/generate", self._key(url), body))["generated_text"])
+            return str((await self._generate(url, text, max_new_tokens=max_tokens))["generated_text"])
 
     async def _templated(self, url: str, prompt: Prompt) -> str:
         turns = len(prompt.turns)
@@ -97,26 +96,28 @@ class TGI(ServerBackend):
         spans = [(start, stop) for start, stop in spans if stop > 1]
         return bool(spans) and all(before[1] <= after[0] for before, after in pairwise(spans))
 
-    async def _generate(self, url: str, text: str, top_tokens: int) -> list[Position]:
-        from langchain_bayespe.backends.hub_client import HubClient
+    async def _generate(self, url: str, text: str, **parameters: Any) -> dict[str, Any]:
+        from langchain_bayespe.backends.hub_client import generation_request
 
+        route = f"{url}/generate"
+        match await request_json(route, self._key(url), await generation_request(route, text, **parameters)):
+            case ({"generated_text": str()} as output) | [{"generated_text": str()} as output]:
+                return dict(output)
+        raise _not_tgi(url)
+
+    async def _top_tokens(self, url: str, text: str, count: int) -> list[Position]:
+        output = await self._generate(url, text, details=True, max_new_tokens=1, top_n_tokens=count)
         try:
-            output = await HubClient(self._key(url)).text_generation(
-                text, model=f"{url}/generate", details=True, max_new_tokens=1, top_n_tokens=top_tokens
-            )
-            top: Any = (output.details and output.details.top_tokens) or [[]]
+            [top, *_] = (output.get("details") or {}).get("top_tokens") or [[]]
             # SentencePiece's lone space arrives as no text at all.
-            listed = [(token["text"] or " ", token["logprob"]) for token in top[0]]
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
-            if isinstance(error, BayesPEError):
-                raise
-            raise ModelError(f"{url} did not answer as TGI does. Check the URL.") from error
-        return [Position(output.generated_text, listed)]
+            return [Position(output["generated_text"], [(token["text"] or " ", token["logprob"]) for token in top])]
+        except (LookupError, TypeError, AttributeError) as error:
+            raise _not_tgi(url) from error
 
     async def _find_cap(self, url: str) -> int:
         """The server tells its cap only when refusing a request above it."""
         try:
-            await self._generate(url, "Hello", self.top_tokens)
+            await self._top_tokens(url, "Hello", self.top_tokens)
         except RequestRefusedError as refusal:
             if not (match := _CAP_IN_REFUSAL.search(str(refusal))):
                 raise
@@ -147,6 +148,10 @@ class TGI(ServerBackend):
 
     def _key(self, url: str) -> SecretStr | None:
         return as_secret(self.token or _login_for(url))
+
+
+def _not_tgi(url: str) -> ModelError:
+    return ModelError(f"{url} did not answer as TGI does. Check the URL.")
 
 
 @cache

@@ -60,14 +60,27 @@ async def through_gate(backend: RemoteBackend, send: Callable[[], Awaitable[T]],
         if health.outage_at > arrived:
             raise _unavailable(f"{backend!r} stopped answering", outage=True)
         ends = time.monotonic() + backend.deadline
-        retrying = AsyncRetrying(
-            retry=retry_if_exception_type(TransientError), wait=_backoff, stop=give_up, reraise=True
-        )
         try:
-            return await retrying(attempt)
+            return await _with_retries(attempt, give_up)
         except TransientError as error:
             outage = identifying or (health.seems_down and await health.is_down(backend))
             raise _unavailable(error, outage=outage) from None
+
+
+async def _with_retries(attempt: Callable[[], Awaitable[T]], give_up: Callable[[RetryCallState], bool]) -> T:
+    # Setting tenacity up costs a fifth of a request's CPU time, so it waits for the first failure.
+    try:
+        return await attempt()
+    except TransientError as error:
+        first_failure = [error]
+
+    async def again() -> T:
+        if first_failure:
+            raise first_failure.pop()
+        return await attempt()
+
+    retrying = AsyncRetrying(retry=retry_if_exception_type(TransientError), wait=_backoff, stop=give_up, reraise=True)
+    return await retrying(again)
 
 
 def _unavailable(last_failure: object, *, outage: bool) -> ModelUnavailableError:

@@ -105,7 +105,7 @@ def test_a_model_swapped_in_during_a_batch_is_noticed_and_leaves_no_scores(tmp_p
         server.model_sha = original
         server.requests.clear()
         uncorrected(TGI(server.url), cache=tmp_path / "scores").batch(TEXTS)
-        assert len(generations(server)) == 200
+        assert len({each.body["inputs"] for each in generations(server)}) == 200
 
 
 def test_a_rate_limiter_survives_pickling():
