@@ -42,7 +42,7 @@ def cascade(arguments) -> None:
     models, embeddings, table = {name: Transformers(name) for name in (SMALL, LARGE)}, RememberedEmbeddings(), []
     for name in ("sst2", "amazon", "dbpedia"):
         task = load_task(arguments.data, name)
-        fitting, (inputs, labels) = task.rows(range(50)), task.rows(range(50, 200))
+        fitting, (inputs, labels) = task.rows(range(50)), task.rows(range(50, 150))
         large = classifier_for(task, models[LARGE], arguments.cache, instructions=[task.instruction] * 2)
         large.fit(*fitting)
         alone = large.batch(inputs)

@@ -38,10 +38,15 @@ class ModelIdentity(Value):
         """How the other model is known to differ from this one."""
         if other is self:
             return []
+        untold = {
+            name for name in ("revision", "precision", "weights") if not (getattr(self, name) and getattr(other, name))
+        }
+        # Revisions name the weights already, whichever library version hashed them.
+        ignored = untold if "revision" in untold else untold | {"weights"}
         return [
             f"{field} is {theirs!r}, not {ours!r}"
             for (field, ours), (_, theirs) in zip(self, other, strict=True)
-            if ours != theirs and not (field in ("revision", "precision", "weights") and None in (ours, theirs))
+            if ours != theirs and field not in ignored
         ]
 
 

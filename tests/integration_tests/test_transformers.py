@@ -299,6 +299,15 @@ def test_a_folder_is_known_by_its_weights(tokenizer: Any, tmp_path: Path) -> Non
     assert asyncio.run(Transformers(moved).identify()) != identity
 
 
+def test_weights_changed_in_memory_are_another_model(tokenizer: Any) -> None:
+    model = tiny_model(tokenizer)
+    model.name_or_path = "a/name-on-the-hub"
+    before = asyncio.run(Transformers.from_model(model, tokenizer).identify())
+    model.model.layers[1].mlp.up_proj.weight.data *= 1.1
+    [difference] = before.differences(asyncio.run(Transformers.from_model(model, tokenizer).identify()))
+    assert difference.startswith("weights")
+
+
 def test_copies_work_and_hold_no_weights(t5: Transformers) -> None:
     expected = pytest.approx(read(t5, PROMPTS[0], YES_NO).scores, abs=1e-4)
     assert len(pickle.dumps(t5)) < 1000
