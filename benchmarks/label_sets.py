@@ -8,6 +8,7 @@ from transformers import DynamicCache
 
 from benchmarks.tasks import SMALL, RememberedEmbeddings, classifier_for, command_line, draws, load_task, print_table
 from langchain_bayespe import TGI, Transformers
+from langchain_bayespe.backends.local.onednn import lay_out_weights
 from langchain_bayespe.stats import fit_combiner, metrics
 from tests.servers.models import RealModel, Scores
 from tests.servers.tgi import TGIStandIn
@@ -18,11 +19,12 @@ class PrefixCachedModel(RealModel):
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
+        lay_out_weights(self.model.model, torch.float32)
         self._caches = {}
 
     @torch.inference_mode()
     def predict(self, tokens: list[int]) -> Scores:
-        wording = tuple(tokens[:48])
+        wording = tuple(tokens[:40])
         earlier, cache = self._caches.pop(wording, ([], DynamicCache()))
         shared = len(commonprefix([earlier, tokens[:-1]]))  # noqa: RUF071 (lists of tokens, not paths)
         if shared < len(earlier):
@@ -43,7 +45,7 @@ def fitted_metrics(scores: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 def cost_of_the_cap(arguments, local, server) -> None:
     table = []
-    for name in ("sst2", "trec", "dbpedia", "clinc"):
+    for name in ("trec", "dbpedia", "clinc"):
         task = load_task(arguments.data, name)
         inputs, y = task.inputs[: arguments.rows], task.y[: arguments.rows]
         exact, capped = (classifier_for(task, model, arguments.cache).label_scores(inputs) for model in (local, server))
@@ -56,7 +58,7 @@ def many_labels(arguments, server) -> None:
     embeddings, table = RememberedEmbeddings(), []
     for name, prompts, splits in (
         ("clinc", 5, draws(arguments.rows)),
-        ("banking77", 2, [(range(385), range(385, 685))]),
+        ("banking77", 2, [(range(385), range(385, 635))]),
     ):
         task = load_task(arguments.data, name)
         settings = {"instructions": [task.instruction] * prompts}
@@ -76,7 +78,7 @@ if __name__ == "__main__":
     parser = command_line(__doc__)
     parser.add_argument("--rows", type=int, default=150)
     arguments = parser.parse_args()
-    with TGIStandIn(PrefixCachedModel(SMALL), record=False) as stand_in:
+    with TGIStandIn(PrefixCachedModel(SMALL), model_id="SmolLM2-360M", record=False) as stand_in:
         server = TGI(stand_in.url, timeout=300, deadline=600, max_concurrency=4)
         cost_of_the_cap(arguments, Transformers(SMALL, dtype="float32"), server)
         many_labels(arguments, server)

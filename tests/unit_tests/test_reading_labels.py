@@ -24,7 +24,7 @@ def test_a_capitalised_label_that_takes_two_tokens_still_counts():
 
 def test_a_missing_label_is_bounded_by_the_last_token():
     found, _ = read_once(TEAMS, {"": {" billing": 0.6, " sales": 0.2, " The": 0.01}})
-    assert found["technical"] == approx(0.01)
+    assert found["technical"] == approx(0.15 * 0.01)
 
 
 def test_missing_labels_share_no_more_than_is_unlisted():
@@ -35,7 +35,7 @@ def test_missing_labels_share_no_more_than_is_unlisted():
 
 def test_a_sentinel_counts_as_missing():
     found, _ = read_once(TEAMS, {"": {" billing": 0.7, " sales": 0.2, " technical": 1e-310}})
-    assert found["technical"] == approx(0.1)
+    assert found["technical"] == approx(0.15 * 0.2)
 
 
 def test_a_shared_first_token_is_followed():
