@@ -28,8 +28,8 @@ _MAX_DEPTH = 24
 _TELLING_LETTERS = 4
 # Prose and refusals start with these, so they are no evidence for "I need a refund" either.
 _PROSE = {"a", "an", "as", "i", "in", "it", "my", "sorry", "that", "the", "there", "this", "to", "we", "you"}
-# Where exact scores are known, an unlisted label typically lies about two nats below the last listed token.
-_BELOW_THE_LAST = 0.15
+# An unlisted label typically lies about two nats below the last of five tokens, and closer to the last of more.
+_BELOW_THE_FIFTH = 0.15
 _FLOOR = 1e-30
 
 
@@ -134,7 +134,8 @@ class _Tally:
         last, complete = listed[-1][1], branch.match.complete
         # Rounding can leave nothing over, which would make every missing label impossible.
         rest = max(1 - sum(probability for _, probability in listed), min(last, 1e-7))
-        each = min(_BELOW_THE_LAST * last, rest / max(len(missing) + (complete is not None), 1))
+        below = _BELOW_THE_FIFTH ** min(5 / len(listed), 1)
+        each = min(below * last, rest / max(len(missing) + (complete is not None), 1))
         for label in missing:
             self._unseen[label] += branch.probability * each
         if complete is not None:  # Whatever doesn't go on to a longer label ends this one.
