@@ -24,7 +24,7 @@ class Instant(ExactBackend):
     """Favours the label whose number ends the input, among noise."""
 
     async def identify(self) -> ModelIdentity:
-        return ModelIdentity("instant")
+        return ModelIdentity(name="instant")
 
     async def read(self, prompt, labels) -> Reading:
         scores = NOISE[zlib.crc32(prompt.text.encode()) % len(NOISE), : len(labels)].copy()
