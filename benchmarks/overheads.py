@@ -28,7 +28,7 @@ class Instant(ExactBackend):
 
     async def read(self, prompt, labels) -> Reading:
         scores = NOISE[zlib.crc32(prompt.text.encode()) % len(NOISE), : len(labels)].copy()
-        scores[int(prompt.input[-2:]) if prompt.input[-2:].isdigit() else 0] += 3
+        scores[int(prompt.input[-2:]) % len(labels) if prompt.input[-2:].isdigit() else 0] += 3
         return Reading(tuple(scores), 0.9, "")
 
 
