@@ -66,13 +66,13 @@ def failure(source: str, status: int, body: str, headers: Mapping[str, str]) -> 
     return RequestRefusedError(said, status)
 
 
-async def request(url: str, key: SecretStr | None, body: Any = None) -> bytes:
-    """POST the body as JSON, or GET when there is none."""
+async def request_json(url: str, key: SecretStr | None, body: Any = None) -> Any:
+    """POST the body as JSON, or GET when there is none, and parse the reply."""
     import aiohttp
 
     secret = key.get_secret_value() if key else ""
     try:
-        async with runtime.local(request, _session).request(
+        async with runtime.local(request_json, _session).request(
             "GET" if body is None else "POST",
             url,
             json=body,
@@ -86,12 +86,6 @@ async def request(url: str, key: SecretStr | None, body: Any = None) -> bytes:
         raise TransientError(f"{url} could not be reached: {error}") from None
     if response.status >= 300:
         raise failure(url, response.status, masked(content.decode(errors="replace"), key), response.headers)
-    return content
-
-
-async def request_json(url: str, key: SecretStr | None, body: Any = None) -> Any:
-    """`request`, with the reply parsed."""
-    content = await request(url, key, body)
     try:
         return json.loads(content)
     except ValueError:
