@@ -21,8 +21,10 @@ class OneDnnLinear(nn.Module):
 
 
 def lay_out_weights(body: nn.Module, dtype: torch.dtype) -> None:
-    """Replace the linear layers of a model on the CPU, if this build of torch and this CPU allow it."""
-    if not _works(dtype):
+    """Replace the linear layers of a model on the CPU, where that pays and this build of torch allows it."""
+    # Without AVX-512, torch's usual library multiplies float32 an eighth faster.
+    slower = dtype == torch.float32 and torch.backends.cpu.get_cpu_capability() == "AVX2"
+    if slower or not _works(dtype):
         return
     for parent in [module for module in body.modules() if any(module.children())]:
         for name, child in parent.named_children():
