@@ -167,6 +167,19 @@ def test_cancelling_stops_the_requests():
         assert len(generations(server)) == sent < 200
 
 
+def test_a_caller_outlives_the_cancelled_one_whose_requests_it_shared(clean):
+    async def second_answer(triage, server):
+        await triage.ainvoke("warm up")
+        sent, server.latency = len(generations(server)), 0.5
+        first, second = (asyncio.create_task(triage.ainvoke(TEXTS[0])) for _ in range(2))
+        await asyncio.to_thread(wait_until, lambda: len(generations(server)) == sent + 5)
+        first.cancel()
+        return await second
+
+    with tgi_server() as server:
+        assert asyncio.run(second_answer(classifier(TGI(server.url)), server)) == clean[0]
+
+
 def test_ctrl_c_is_not_returned_as_a_result():
     def interrupt(server):
         wait_until(lambda: generations(server))
