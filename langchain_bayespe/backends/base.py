@@ -141,6 +141,10 @@ class RemoteBackend(Backend):
     async def next_tokens(self, prompt: Prompt, reply: str, labels: tuple[str, ...]) -> list[Position]:
         """The positions that follow the prefill and `reply`: one, or several if it can't continue."""
 
+    async def sample(self, prompt: Prompt) -> str:
+        """One sampled reply, from a model whose identity has `samples`."""
+        raise NotImplementedError
+
     async def spells(self, label: str) -> bool:
         """Whether the label's tokens are whole characters, so that they can be read as text."""
         return label.isascii()

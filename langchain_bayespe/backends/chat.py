@@ -12,7 +12,7 @@ from langchain_core.runnables import RunnableBinding
 
 from langchain_bayespe import runtime
 from langchain_bayespe.backends.base import ModelIdentity, Position, RemoteBackend
-from langchain_bayespe.backends.http import failure
+from langchain_bayespe.backends.http import failure, masked
 from langchain_bayespe.backends.logprobs import CLOSED_REPLY_TOKENS, parse_logprobs
 from langchain_bayespe.errors import ConfigurationError, InputTooLongError, ModelError, TransientError
 from langchain_bayespe.prompts.prompt import Prompt
@@ -121,7 +121,6 @@ class ChatModel(RemoteBackend):
         return parse_logprobs(metadata.get("logprobs") or metadata.get("logprobs_result"))
 
     async def sample(self, prompt: Prompt) -> str:
-        """One sampled reply."""
         return str((await self._invoke(prompt)).text)
 
     async def _invoke(self, prompt: Prompt) -> AIMessage:
@@ -138,8 +137,8 @@ class ChatModel(RemoteBackend):
     def _translated(self, error: Exception) -> Exception:
         said = f"{type(error).__name__}: {error}"
         for _, setting in self._llm:
-            if hasattr(setting, "get_secret_value") and setting.get_secret_value():
-                said = said.replace(setting.get_secret_value(), "***")
+            if hasattr(setting, "get_secret_value"):
+                said = masked(said, setting)
         status = getattr(error, "status_code", None)
         if isinstance(error, exceptions.ContextOverflowError):
             return InputTooLongError(f"The prompt is too long for the model; shorten or split the input. {said}")

@@ -48,7 +48,7 @@ def as_secret(key: str | SecretStr | None) -> SecretStr | None:
 
 def masked(text: str, key: SecretStr | None) -> str:
     """What a server said, without the key if it quoted it."""
-    return text.replace(key.get_secret_value(), "***") if key else text
+    return text.replace(key.get_secret_value(), "***") if key and key.get_secret_value() else text
 
 
 def failure(source: str, status: int, body: str, headers: Mapping[str, str]) -> BayesPEError:

@@ -9,7 +9,6 @@ from typing import Self
 
 from langchain_bayespe import runtime
 from langchain_bayespe.backends.base import Backend, ExactBackend, ModelIdentity, Reading, RemoteBackend
-from langchain_bayespe.backends.chat import ChatModel
 from langchain_bayespe.errors import ConfigurationError, ModelError
 from langchain_bayespe.prompts.labels import start_alike
 from langchain_bayespe.prompts.prompt import Prompt
@@ -85,12 +84,12 @@ class Scorer:
         key = digest(self._model_key, labels, prompt.turns, prompt.prefill)
         if isinstance(backend, ExactBackend):
             return await self._cached(key, partial(read_exact, backend, prompt, labels))
-        if isinstance(backend, ChatModel) and backend.samples:
+        if isinstance(backend, RemoteBackend) and self.identity.samples:
 
             async def sample() -> Reading:
                 return read_sample(await through_gate(backend, partial(backend.sample, prompt)), labels)
 
-            samples = (self._cached(f"{key}/{number}", sample) for number in range(backend.samples))
+            samples = (self._cached(f"{key}/{number}", sample) for number in range(self.identity.samples))
             return count_votes(await runtime.together(samples))
         if isinstance(backend, RemoteBackend):
             walk = partial(
