@@ -161,6 +161,17 @@ def test_refusals_say_where_and_what_to_do(read, content, message):
         read(content)
 
 
+def test_a_label_merged_over_rows_belongs_to_each(read):
+    book, content = openpyxl.Workbook(), io.BytesIO()
+    pairs = [("first words", "billing"), ("next words", "billing"), ("last words", "sales")]
+    for line in (["Tickets"], ["text", "label"], [], *pairs, ["not labelled yet"]):
+        book.active.append(line)
+    for cells in ("A1:B1", "A2:A3", "B2:B3", "B4:B5"):
+        book.active.merge_cells(cells)
+    book.save(content)
+    assert read(content.getvalue()) == pairs
+
+
 def test_accents_after_the_sample_are_never_misread(read):
     content = "text,label\n" + f"{'plain words ' * 100},billing\n" * 200 + "café,sales\n"
     assert read(content)[-1][0] == "café"

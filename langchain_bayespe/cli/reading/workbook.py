@@ -1,7 +1,9 @@
 """Excel workbooks."""
 
 import io
+import re
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -9,6 +11,7 @@ from typing import Any, BinaryIO
 from zipfile import ZipFile
 
 import openpyxl
+from openpyxl.utils import column_index_from_string
 from openpyxl.utils.escape import unescape
 
 from langchain_bayespe.cli.reading.rows import Row
@@ -16,6 +19,8 @@ from langchain_bayespe.errors import InputError
 
 MAX_MEGABYTES = 50
 MAX_UNPACKED_MEGABYTES = 500
+
+_MERGED_DOWN = re.compile(rb'mergeCell ref="([A-Z]+)(\d+):\1(\d+)"')
 
 
 def read_sheets(name: str, sample: bytes, rest: BinaryIO) -> dict[str, Iterator[Row]]:
@@ -39,8 +44,24 @@ def _unpacked_size(content: bytes) -> int:
 def _rows(name: str, sheet: Any) -> Iterator[Row]:
     with _as_workbook(name):
         sheet.reset_dimensions()  # Some programs declare a wrong size.
+        merges = _merged_down(sheet)
+        spanning: dict[int, tuple[int, str]] = {}
         for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
-            yield Row(number, [_cell(value) for value in values])
+            cells = dict(enumerate(map(_cell, values)))
+            spanning = {column: (last, text) for column, (last, text) in spanning.items() if last >= number}
+            if any(cells.values()):  # A row that holds nothing else only makes the one above it taller.
+                cells |= {column: text for column, (_, text) in spanning.items()}
+            spanning |= {column: (last, cells.get(column, "")) for column, last in merges.get(number, ())}
+            yield Row(number, [cells.get(column, "") for column in range(max(cells, default=-1) + 1)])
+
+
+def _merged_down(sheet: Any) -> dict[int, list[tuple[int, int]]]:
+    """By first row, the column and last row of each cell that is merged with those below it."""
+    merges = defaultdict(list)
+    with sheet._get_source() as source:  # openpyxl lists merges only when it holds every cell in memory.
+        for column, first, last in _MERGED_DOWN.findall(source.read()):
+            merges[int(first)].append((column_index_from_string(column.decode()) - 1, int(last)))
+    return merges
 
 
 def _cell(value: object) -> str:
