@@ -4,14 +4,19 @@ import os
 import signal
 import sys
 import warnings
+from argparse import Namespace
 from collections.abc import Sequence
+from contextvars import copy_context
 from importlib import import_module
+from typing import Any
 
 from langchain_bayespe.cli.arguments import parse
 from langchain_bayespe.cli.console import Exit, as_options, note
 from langchain_bayespe.errors import BayesPEError, CertificationError, ModelUnavailableError
 
 __all__ = ["main"]
+
+_LOG_SECONDS = 30
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -20,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         args = parse(argv)
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
-            status: Exit = import_module(f"{__name__}.{args.command}").run(args)
+            status: Exit = copy_context().run(_run, args)
         sys.stdout.flush()
         return status
     except KeyboardInterrupt as interrupt:
@@ -38,6 +43,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(Exit.USER_ERROR, str(error), error)
     except OSError as error:
         return _fail(Exit.USER_ERROR, f"{error.filename}: {error.strerror}." if error.filename else str(error), error)
+
+
+def _run(args: Namespace) -> Any:
+    from langchain_bayespe.scoring.bulk import ON_TERMINALS, bar_options
+
+    if not sys.stderr.isatty():
+        bar_options.set({**ON_TERMINALS, "disable": False, "delay": _LOG_SECONDS, "mininterval": _LOG_SECONDS})
+    return import_module(f"{__name__}.{args.command}").run(args)
 
 
 def _fail(status: Exit, message: str, error: BaseException) -> Exit:

@@ -20,6 +20,7 @@ from langchain_bayespe.cli.reading.source import open_table
 from langchain_bayespe.cli.resuming import resume
 from langchain_bayespe.cli.streaming import Result, classify_rows
 from langchain_bayespe.errors import ConfigurationError, ModelError
+from langchain_bayespe.scoring.bulk import bar_options
 from langchain_bayespe.values import digest
 
 _OTHER_FORMATS = (".xlsx", ".xls", ".json", ".jsonl", ".tsv")
@@ -74,7 +75,7 @@ def _alone(out: Path) -> Iterator[None]:
 def _write(file: BinaryIO, layout: Layout, results: Generator[Result, None, None]) -> None:
     counts: Counter[str] = Counter()
     # Rows that scroll past on the terminal are progress enough.
-    bar = tqdm(desc="Classifying", unit=" rows", disable=file.isatty() or None, delay=1, leave=False)
+    bar = tqdm(unit=" rows", **{**(bar_options.get() or {}), "disable": file.isatty()})
     with bar, closing(results):
         for row, answer in results:
             file.write(layout.line(row, answer))

@@ -14,7 +14,7 @@ from langchain_bayespe.cli.reading.columns import TextColumns
 from langchain_bayespe.cli.reading.rows import Row
 from langchain_bayespe.errors import InputError, RequestRefusedError
 from langchain_bayespe.prediction import Prediction
-from langchain_bayespe.scoring.bulk import show_progress
+from langchain_bayespe.scoring.bulk import bar_options
 
 Result = tuple[Row, Prediction | Exception]
 
@@ -72,7 +72,7 @@ def _chunks(rows: Iterable[Row]) -> Iterator[list[Row] | InputError]:
 async def _classify(classifier: BayesPEClassifier, chunk: list[Row] | InputError, texts: TextColumns) -> list[Result]:
     if isinstance(chunk, InputError):
         raise chunk
-    show_progress.set(False)
+    bar_options.set(None)
     inputs: list[Any] = [texts.read(row) for row in chunk if not row.problem]
     answers = iter(await classifier.abatch(inputs, return_exceptions=True))
     return [(row, InputError(row.problem) if row.problem else next(answers)) for row in chunk]

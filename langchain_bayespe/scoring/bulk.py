@@ -1,9 +1,10 @@
 """Many inputs at once: a bounded window, progress, and failures kept apart."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
-from typing import TypeVar, cast
+from types import MappingProxyType
+from typing import Any, TypeVar, cast
 
 from langchain_bayespe.errors import ModelUnavailableError
 from langchain_bayespe.runtime import together
@@ -11,9 +12,10 @@ from langchain_bayespe.runtime import together
 T = TypeVar("T")
 
 _PROGRESS_FROM = 8
+ON_TERMINALS = MappingProxyType({"desc": "Classifying", "disable": None, "delay": 1, "leave": False})
 
-# Turned off by a caller that draws one bar over many batches.
-show_progress = ContextVar("show_progress", default=True)
+# The options of a batch's bar; `None` from a caller that draws one bar over many batches.
+bar_options: ContextVar[Mapping[str, Any] | None] = ContextVar("bar_options", default=ON_TERMINALS)
 
 
 async def for_each(
@@ -45,9 +47,9 @@ async def for_each(
 
 
 def _progress(count: int) -> tuple[Callable[[], object], Callable[[], object]]:
-    if count < _PROGRESS_FROM or not show_progress.get():
+    if count < _PROGRESS_FROM or not (options := bar_options.get()):
         return lambda: None, lambda: None
     from tqdm import tqdm
 
-    bar = tqdm(total=count, desc="Classifying", unit="input", disable=None, delay=1, leave=False)
+    bar = tqdm(total=count, unit="input", **options)
     return bar.update, bar.close

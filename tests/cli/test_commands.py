@@ -88,3 +88,11 @@ def test_the_manuals_examples_run(bayespe, server, labelled):
         run = bayespe(*shlex.split(command.replace("http://localhost:8080", server.url)))
         assert run.status == 0, (command, run.err)
     assert "<html" in Path("report.html").read_text(encoding="utf-8")
+
+
+def test_a_long_run_logs_its_progress(bayespe, fit, labelled, server, monkeypatch):
+    data, server.latency = labelled(30), 0.02
+    assert "Classifying" not in fit(data).err
+    monkeypatch.setattr("langchain_bayespe.cli._LOG_SECONDS", 0.001)
+    assert "/30" in fit(data).err
+    assert "Classifying" in bayespe("predict", "triage.json", data).err
