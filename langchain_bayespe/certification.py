@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from langchain_bayespe.errors import CertificationError, ConfigurationError
 from langchain_bayespe.prompts.labels import LabelValue
-from langchain_bayespe.stats.arguments import check_share
+from langchain_bayespe.stats.arguments import check_share, check_whole
 from langchain_bayespe.stats.certificates import advise, certify
 from langchain_bayespe.values import Value, digest
 
@@ -250,6 +250,7 @@ def check_target(
 
 def split_rows(rows: Sequence[str], taught: frozenset[str], seed: int) -> tuple[list[int], list[int]]:
     """Rows to fit on, and rows held out: a random quarter (50 where there are enough) and the rest."""
+    check_whole("seed", seed, 0)
     shuffled = np.random.default_rng(seed).permutation(len(rows)).tolist()
     count = max(len(rows) // 4, min(50, len(rows) // 3))
     # Fitting also takes one copy of each row that the prompts have seen or that the library picked.

@@ -24,6 +24,7 @@ from langchain_bayespe.prompts.rows import Rows
 from langchain_bayespe.routing.router import Router, conditional_edge
 from langchain_bayespe.settings import ClassifierSettings
 from langchain_bayespe.state import State
+from langchain_bayespe.stats.arguments import check_whole
 from langchain_bayespe.steps import StepRunnable, Steps, all_or_raise, on_loop
 from langchain_bayespe.training import MaxError
 
@@ -192,8 +193,9 @@ class BayesPEClassifier(StepRunnable[ClassifierInput, Prediction], ClassifierSet
         """An unfitted copy with the `keep` likeliest of its instructions and of `n` inferred from the rows."""
         ensemble = self._unfitted().snapshot().ensemble
         rows = Rows.parse(inputs, labels, ensemble.setup.labels, ensemble.fields)
-        if not rows.texts or keep < 1:
-            raise ConfigurationError(f"Proposing needs rows and keep of 1 or more; got {len(rows.texts)} and {keep}.")
+        check_whole("keep", keep)
+        if not rows.texts:
+            raise ConfigurationError("Proposing instructions needs labelled rows; got none.")
         proposed = paraphrases.propose(llm, self.instructions, ensemble.setup.labels, rows, n, seed)
         ranked = runtime.run(selection.rank_instructions(ensemble, [*self.instructions, *proposed], rows))
         return self._unfitted(taught=rows.fingerprints, instructions=ranked[:keep])
@@ -232,7 +234,7 @@ class BayesPEClassifier(StepRunnable[ClassifierInput, Prediction], ClassifierSet
         elif rows.texts or strategy != "random":
             raise ConfigurationError("A selector brings its own examples. Pass it without rows or a strategy.")
         else:
-            selection.check_count(k)
+            check_whole("k", k)
             chosen = Demonstrations(strategy="selector", k=k)
         if selector is not None:
             chosen = chosen.signed(selector, ensemble.setup.labels)
@@ -286,7 +288,7 @@ class BayesPEClassifier(StepRunnable[ClassifierInput, Prediction], ClassifierSet
         return classifier
 
     def as_tool(self, args_schema: Any = None, **options: Any) -> "BaseTool":
-        """A tool that takes a text, or the named fields that the classifier was fitted on."""
+        """A tool that takes `text`, or the named fields that the classifier was fitted on."""
         snapshot = self.snapshot()
         choices = ", ".join(map(str, snapshot.label_values))
         description = f"{self.instructions[0]} Gives one of {choices} and a confidence, or no label if unsure."
@@ -296,4 +298,13 @@ class BayesPEClassifier(StepRunnable[ClassifierInput, Prediction], ClassifierSet
         if fields := snapshot.ensemble.fields:
             options["arg_types"] = dict.fromkeys(fields, str)
             return super().as_tool(**options)
-        return self.with_types(input_type=str).as_tool(**options)
+        from langchain_core.tools import StructuredTool
+
+        # LangChain's own conversion would show the model an argument called "__arg1".
+        def classify(text: str) -> Prediction:
+            return self.invoke(text)
+
+        async def aclassify(text: str) -> Prediction:
+            return await self.ainvoke(text)
+
+        return StructuredTool.from_function(classify, aclassify, options["name"], options["description"])

@@ -4,7 +4,6 @@ import random
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
-from numbers import Integral
 from typing import Literal, get_args
 
 import numpy as np
@@ -19,6 +18,7 @@ from langchain_bayespe.prompts.rows import Rows
 from langchain_bayespe.prompts.variants import Example, Variant
 from langchain_bayespe.runtime import together
 from langchain_bayespe.scoring.vectors import embed
+from langchain_bayespe.stats.arguments import check_whole
 from langchain_bayespe.stats.arrays import renormalise
 from langchain_bayespe.stats.bias import fairness
 
@@ -28,19 +28,14 @@ Strategy = Literal["random", "t-fair", "g-fair", "diverse", "similar"]
 _SURELY_FITS_CHARS = 1000
 
 
-def check_count(k: object) -> None:
-    """Refuse a number of examples that is none."""
-    if not (isinstance(k, Integral) and int(k) >= 1):
-        raise ConfigurationError(f"k must be a whole number of at least 1; got {k!r}.")
-
-
 def _check_request(rows: Rows, strategy: str, k: int, candidates: int, embeddings: Embeddings | None) -> None:
     """Refuse a selection that can't be made."""
     if strategy not in get_args(Strategy):
         raise ConfigurationError(f"strategy must be one of {get_args(Strategy)}; got {strategy!r}.")
     if strategy in ("diverse", "similar") and embeddings is None:
         raise ConfigurationError(f"strategy={strategy!r} needs embeddings=, here or on the classifier.")
-    check_count(k)
+    check_whole("k", k)
+    check_whole("candidates", candidates)
     if k > candidates and strategy not in ("random", "similar"):
         raise ConfigurationError(f"k must be at most candidates ({candidates}); got {k}.")
     if (distinct := len(set(rows.fingerprints))) < k:
@@ -58,6 +53,7 @@ async def choose(
 ) -> Demonstrations:
     """Examples for every prompt. Each prompt draws its own candidates, so that the prompts differ."""
     _check_request(rows, strategy, k, candidates, embeddings)
+    check_whole("seed", seed, 0)
     distinct = {key: row for row, key in reversed(list(enumerate(rows.fingerprints)))}
     examples = [Example(text=rows.texts[row], label=rows.y[row]) for row in sorted(distinct.values())]
     if strategy == "similar":

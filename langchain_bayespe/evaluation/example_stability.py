@@ -4,7 +4,6 @@ import math
 import random
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
@@ -12,12 +11,13 @@ import numpy as np
 from langchain_bayespe import runtime
 from langchain_bayespe.asking import Examples
 from langchain_bayespe.classifier import BayesPEClassifier, Inputs
-from langchain_bayespe.errors import ConfigurationError, InputError
+from langchain_bayespe.errors import InputError
 from langchain_bayespe.evaluation.display import Result, Table, number, tag, wrap
 from langchain_bayespe.prompts.demonstrations import Demonstrations
 from langchain_bayespe.prompts.rows import Rows
 from langchain_bayespe.prompts.variants import Example
 from langchain_bayespe.selection import fairness_of
+from langchain_bayespe.stats.arguments import check_whole
 from langchain_bayespe.values import Value
 
 Varied = Literal["number", "order", "choice"]
@@ -91,8 +91,7 @@ def stability(
     Raises:
         InputError: A row is invalid, there are no test rows, or fewer than `k` examples differ from them.
     """
-    if not isinstance(k, Integral) or k < 1:
-        raise ConfigurationError(f"k must be a whole number of at least 1; got {k!r}.")
+    check_whole("k", k)
     ensemble = classifier.snapshot().ensemble
     offered = Rows.parse(example_inputs, example_labels, ensemble.setup.labels, ensemble.fields)
     test = Rows.parse(test_inputs, test_labels, ensemble.setup.labels, offered.fields)

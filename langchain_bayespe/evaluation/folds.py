@@ -1,14 +1,14 @@
 """Cross-validation that keeps copies of a text together."""
 
 from collections.abc import Sequence
-from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
 
-from langchain_bayespe.errors import ConfigurationError, InputError
+from langchain_bayespe.errors import InputError
 from langchain_bayespe.evaluation.scored import Answers
 from langchain_bayespe.prompts.rows import Rows
+from langchain_bayespe.stats.arguments import check_whole
 from langchain_bayespe.stats.arrays import Indices
 
 
@@ -20,8 +20,8 @@ class Fold(NamedTuple):
 
 def split(rows: Rows, folds: int, seed: int) -> list[Fold]:
     """Deal the distinct texts out label by label, so that every fold gets about the same mix."""
-    if not isinstance(folds, Integral) or folds < 2:
-        raise ConfigurationError(f"folds must be a whole number of at least 2; got {folds!r}.")
+    check_whole("folds", folds, 2)
+    check_whole("seed", seed, 0)
     _, first_rows, text_of_row = np.unique(rows.fingerprints, return_index=True, return_inverse=True)
     if len(first_rows) < folds:
         raise InputError(

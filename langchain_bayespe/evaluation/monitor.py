@@ -3,17 +3,16 @@
 import threading
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping, Sequence
-from numbers import Integral
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from langchain_bayespe.errors import ConfigurationError, InputError
+from langchain_bayespe.errors import InputError
 from langchain_bayespe.evaluation.display import Result, wrap
 from langchain_bayespe.prediction import Prediction
 from langchain_bayespe.prompts.inputs import as_list
 from langchain_bayespe.stats import estimate_prior
-from langchain_bayespe.stats.arguments import check_share
+from langchain_bayespe.stats.arguments import check_share, check_whole
 from langchain_bayespe.values import Value
 
 Observed = TypeVar("Observed", Prediction, Sequence[Prediction])
@@ -90,8 +89,7 @@ class Monitor:
     """
 
     def __init__(self, reference_predictions: Iterable[Prediction], *, window: int = 500) -> None:
-        if not isinstance(window, Integral) or window < _FEWEST_ROWS:
-            raise ConfigurationError(f"window must be a whole number of at least {_FEWEST_ROWS}; got {window!r}.")
+        check_whole("window", window, _FEWEST_ROWS)
         reference = as_list(reference_predictions)
         if len(reference) < _FEWEST_ROWS:
             raise InputError(

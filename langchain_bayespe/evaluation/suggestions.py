@@ -1,16 +1,14 @@
 """Which rows to label next."""
 
-from numbers import Integral
-
 import numpy as np
 
 from langchain_bayespe import runtime
 from langchain_bayespe.classifier import BayesPEClassifier, Inputs
 from langchain_bayespe.ensemble import Ensemble
-from langchain_bayespe.errors import ConfigurationError
 from langchain_bayespe.prompts.inputs import as_list, fingerprint, to_texts
 from langchain_bayespe.scoring.vectors import embed
 from langchain_bayespe.settings import Snapshot
+from langchain_bayespe.stats.arguments import check_whole
 from langchain_bayespe.stats.arrays import Floats
 
 
@@ -31,8 +29,7 @@ def suggest_rows(classifier: BayesPEClassifier, inputs: Inputs, n: int = 20) -> 
     Raises:
         InputError: An input is empty or has the wrong fields. This comes before any model call.
     """
-    if not isinstance(n, Integral) or n < 1:
-        raise ConfigurationError(f"n must be a whole number of at least 1; got {n!r}.")
+    check_whole("n", n)
     snapshot = classifier.snapshot()
     ensemble = snapshot.ensemble
     texts = to_texts(as_list(inputs), ensemble.fields)
@@ -43,7 +40,7 @@ def suggest_rows(classifier: BayesPEClassifier, inputs: Inputs, n: int = 20) -> 
         probabilities, points = runtime.run(_describe(ensemble, [texts[row] for row in rows]))
         rows = [rows[place] for place in _unsure_and_varied(probabilities, points, n)]
     state = classifier.state
-    classifier.state = state.model_copy(update={"ledger": state.ledger.teach(fingerprint(texts[row]) for row in rows)})
+    classifier.state = state.noting(taught=state.ledger.taught.union(fingerprint(texts[row]) for row in rows))
     return rows
 
 

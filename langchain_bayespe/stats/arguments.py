@@ -1,6 +1,6 @@
 """Checks of the arrays and shares that `stats` takes."""
 
-from numbers import Real
+from numbers import Integral, Real
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +10,12 @@ from langchain_bayespe.stats.arrays import Flags, Floats, Indices
 
 # Wide enough for probabilities that were rounded or computed in half precision.
 _SUM_TOLERANCE = 0.01
+
+
+def check_whole(name: str, value: object, least: int = 1) -> None:
+    """Refuse anything but a whole number from `least` up."""
+    if not (isinstance(value, Integral) and int(value) >= least):
+        raise ConfigurationError(f"{name} must be a whole number of at least {least}; got {value!r}.")
 
 
 def check_share(name: str, value: object) -> None:

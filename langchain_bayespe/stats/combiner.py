@@ -1,13 +1,18 @@
 """Fitting a combiner, which turns the scores of several prompts into one probability per label."""
 
-from numbers import Integral
 from typing import Literal, Self, get_args
 
 from numpy.typing import ArrayLike
 from pydantic import Field, model_validator
 
 from langchain_bayespe.errors import ConfigurationError
-from langchain_bayespe.stats.arguments import as_label_indices, check_class_prior, check_embeddings, check_scores
+from langchain_bayespe.stats.arguments import (
+    as_label_indices,
+    check_class_prior,
+    check_embeddings,
+    check_scores,
+    check_whole,
+)
 from langchain_bayespe.stats.arrays import Floats, renormalise
 from langchain_bayespe.stats.calibrated import CalibratedPool
 from langchain_bayespe.stats.calibrated_fit import fit_calibrated
@@ -145,8 +150,6 @@ def _check_method_takes(embeddings: ArrayLike | None, method: Method) -> None:
 
 def _check_options(n_labels: int, max_prompts: object, class_prior: ArrayLike | None) -> Floats | None:
     """Refuse a bad budget or prior, and return the prior as shares."""
-    if max_prompts is not None and not (isinstance(max_prompts, Integral) and int(max_prompts) >= 1):
-        raise ConfigurationError(
-            f"max_prompts must be a whole number of at least 1, or None for no limit, got {max_prompts!r}."
-        )
+    if max_prompts is not None:
+        check_whole("max_prompts", max_prompts)
     return None if class_prior is None else check_class_prior(class_prior, n_labels)

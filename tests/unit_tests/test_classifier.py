@@ -296,6 +296,7 @@ def test_callbacks_and_events_see_each_run(fitted):
 def test_it_works_as_a_tool_and_has_schemas(fitted):
     tool = fitted.as_tool(name="triage")
     assert QUESTION in tool.description
+    assert list(tool.args) == ["text"]
     pairs = classifier().fit([{"subject": "a", "body": "b"}], ["sales"])
     assert pairs.as_tool().invoke({"subject": "s", "body": "b"}) == pairs.invoke({"subject": "s", "body": "b"})
     assert tool.invoke({"text": "x"}) == tool.invoke("x") == fitted.invoke("x")

@@ -187,6 +187,7 @@ def test_self_assessment_takes_one_more_call_a_row():
         ((["same"] * 9, TEAMS * 3), {}, InputError, "got 1"),
         ((["a", "b"], ["billing", "legal"]), {}, InputError, "Row 1"),
         (rows(9), {"folds": 1}, ConfigurationError, "at least 2"),
+        (rows(9), {"seed": -1}, ConfigurationError, "seed must be a whole number"),
         (rows(9), {"max_error": 5}, ConfigurationError, "pass 0.05"),
         (rows(9), {"confidence_level": 90}, ConfigurationError, "pass 0.9"),
     ],
