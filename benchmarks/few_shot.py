@@ -57,7 +57,7 @@ async def one_seed(asker, task, embeddings, seed: int, rows: int) -> list[tuple[
 
 if __name__ == "__main__":
     parser = command_line(__doc__)
-    parser.add_argument("--rows", type=int, default=16, help="for each of the 5 seeds")
+    parser.add_argument("--rows", type=int, default=32, help="for each of the 5 seeds")
     arguments = parser.parse_args()
     model, embeddings, results = Transformers(SMALL), RememberedEmbeddings(), {}
     for name in FAIR_TASKS:

@@ -19,10 +19,13 @@ def by_label(probabilities: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 if __name__ == "__main__":
     parser = command_line(__doc__)
-    parser.add_argument("--rows", type=int, default=60)
+    parser.add_argument("--rows", type=int, default=120)
+    parser.add_argument("--tasks", nargs="+", default=FAIR_TASKS)
+    parser.add_argument("--no-peer", action="store_true", help="leave out anyjev, whose answers are not cached")
     arguments = parser.parse_args()
-    model, peer, balanced, skewed = Transformers(SMALL, dtype="float32"), Anyjev("float32"), [], []
-    for name in FAIR_TASKS:
+    model, balanced, skewed = Transformers(SMALL, dtype="float32"), [], []
+    peers = {} if arguments.no_peer else {"anyjev": Anyjev("float32")}
+    for name in arguments.tasks:
         task = load_task(arguments.data, name)
         inputs, y = task.inputs[: arguments.rows], task.y[: arguments.rows]
         unfitted = [
@@ -31,11 +34,11 @@ if __name__ == "__main__":
         predictions = [softmax(unfitted[0].label_scores(inputs), axis=2)]
         predictions += [each.predict_proba(inputs)[:, None] for each in unfitted]
         results = [by_label(each, y) for each in predictions]
-        theirs = by_label(peer.predict_proba(task, inputs)[:, None], y)
-        balanced.append([name, *(accuracy.mean() for accuracy, _ in (*results, theirs))])
+        theirs = [by_label(peer.predict_proba(task, inputs)[:, None], y) for peer in peers.values()]
+        balanced.append([name, *(accuracy.mean() for accuracy, _ in (*results, *theirs))])
         if len(task.labels) == 2:
             # The same rows, weighted to each mix. Balanced accuracy doesn't depend on the mix.
             for common, mix in zip(task.labels, ([0.9, 0.1], [0.1, 0.9]), strict=True):
                 skewed.append([f"{name}, 90% {common}", *(loss @ mix for _, loss in results)])
-    for header, table in ((["Balanced accuracy", *METHODS, "anyjev"], balanced), (["NLL", *METHODS], skewed)):
+    for header, table in ((["Balanced accuracy", *METHODS, *peers], balanced), (["NLL", *METHODS], skewed)):
         print_table(header, [*table, ["Mean", *np.mean([row[1:] for row in table], axis=0)]])

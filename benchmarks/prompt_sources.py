@@ -35,15 +35,20 @@ def in_one_wording(instructions: list[str], labels: list[str], *, permuted: bool
 
 
 if __name__ == "__main__":
-    arguments = command_line(__doc__).parse_args()
+    parser = command_line(__doc__)
+    parser.add_argument("--rows", type=int, default=200, help="50 to fit on, and the rest to test")
+    arguments = parser.parse_args()
     task = load_task(arguments.data, "trec")
     classifier = classifier_for(task, Transformers(SMALL), arguments.cache)
     sampling = {"max_new_tokens": 30, "do_sample": True, "temperature": 0.8, "return_full_text": False}
-    pipeline = HuggingFacePipeline.from_model_id(LARGE, "text-generation", pipeline_kwargs=sampling)
+    # The checkpoint's own bfloat16 is many times slower on a CPU without instructions for it.
+    pipeline = HuggingFacePipeline.from_model_id(
+        LARGE, "text-generation", model_kwargs={"dtype": "float32"}, pipeline_kwargs=sampling
+    )
     writer = ChatHuggingFace(llm=pipeline)
     reworded = classifier.with_paraphrases(writer, n=4).instructions
     proposed = classifier.with_proposed_instructions(writer, *task.rows(EXAMPLES[:30]), n=8, keep=5).instructions
-    print("Paraphrases:", *reworded, "Proposed:", *proposed, "", sep="\n")
+    print("Paraphrases:", *reworded, "Proposed:", *proposed, "", sep="\n", flush=True)
 
     own = classifier.with_demonstrations(*task.rows(EXAMPLES), k=5).demonstrations
     shared = own.model_copy(update={"chosen": own.chosen[:1]})
@@ -53,9 +58,10 @@ if __name__ == "__main__":
         "Rephrase, examples, label order": (in_one_wording(reworded, task.labels, permuted=True), own),
         "Proposed, zero-shot": (in_one_wording(proposed, task.labels), None),
     }
+    inputs, y = task.inputs[: arguments.rows], task.y[: arguments.rows]
     asker, table = runtime.run(classifier.snapshot().ensemble.asker()), []
     for source, (variants, examples) in sources.items():
-        scores = runtime.run(replace(asker, variants=variants, examples=Examples(examples)).scores(task.inputs[:120]))
-        results = compare(scores, task.y[:120], METRICS.values())
+        scores = runtime.run(replace(asker, variants=variants, examples=Examples(examples)).scores(inputs))
+        results = compare(scores, y, METRICS.values())
         table += [[source, method, *np.asarray(values)] for method, values in results.items()]
     print_table(["Prompts", "Method", *METRICS], table)

@@ -59,7 +59,7 @@ def latency() -> None:
 
 
 async def bare_requests(url: str, count: int) -> None:
-    """The most that any client gets from the stand-in, which spends some time of its own on a request."""
+    """A client that does nothing else, to show what the stand-in's own time on a request costs."""
 
     async def worker(session: aiohttp.ClientSession) -> None:
         for text in todo:
