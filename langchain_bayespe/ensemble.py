@@ -1,13 +1,15 @@
 """A classifier's settings at one moment, put to work: fitting, and answering round by round."""
 
 import asyncio
+import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from cachetools import LRUCache
 from langchain_core.embeddings import Embeddings
 from langchain_core.example_selectors import BaseExampleSelector
 from langchain_core.runnables import RunnableConfig
@@ -30,6 +32,8 @@ from langchain_bayespe.stats.arrays import Floats
 from langchain_bayespe.stats.bias import bias_against_prior, cautious_bias, content_free_bias
 from langchain_bayespe.values import digest
 
+_KEPT_FITS = 64
+
 
 @dataclass
 class Ensemble:
@@ -44,6 +48,8 @@ class Ensemble:
 
     fit: Fit | None
     """`None` until a fit is given, or one on no rows is made on first use."""
+
+    _fitted_itself: bool = field(default=False, init=False)
 
     @cached_property
     def fields(self) -> tuple[str, ...] | None:
@@ -82,6 +88,9 @@ class Ensemble:
     async def asker(self) -> Asker:
         """Reach the model, and check that it and the embeddings are those of the fit."""
         scorer = await Scorer.connect(self.backend, self.cache)
+        if self._fitted_itself and self.fit and self.fit.model.differences(scorer.identity):
+            self.fit = None
+            vars(self).pop("_served", None)
         if self.fit:
             await self._check(self.fit, scorer)
         return Asker(scorer, await self.variants(), self.examples)
@@ -101,11 +110,23 @@ class Ensemble:
     async def _signature(self) -> tuple[float, ...]:
         if self.embeddings is None:
             return ()
-        # Holding the object keeps its id from being reused.
-        known: dict[int, tuple[Embeddings, tuple[float, ...]]] = runtime.local(self.backend, dict)
-        if id(self.embeddings) not in known:
-            known[id(self.embeddings)] = self.embeddings, await vectors.signature(self.embeddings)
-        return known[id(self.embeddings)][1]
+        known: dict[int, tuple[float, ...]] = runtime.local(self.backend, dict)
+        key = id(self.embeddings)  # Most embeddings can't be hashed.
+        if key not in known:
+            known[key] = await vectors.signature(self.embeddings)
+            weakref.finalize(self.embeddings, known.pop, key, None)
+        return known[key]
+
+    async def fitted(self) -> tuple[Asker, Fit]:
+        """The asker and the fit. One on no rows is made once, for all callers and copies with this model and setup."""
+        asker = await self.asker()
+        if self.fit is None:
+            key = self.setup, asker.scorer.identity
+            made: LRUCache[object, Fit] = runtime.local(self.backend, LRUCache, _KEPT_FITS)
+            learn = partial(replace(self, fit=None).learn, [], [], None)
+            made[key] = made.get(key) or await runtime.local(self.backend, runtime.SharedWork).join(key, learn)
+            self.fit, self._fitted_itself = made[key], True
+        return asker, self.fit
 
     async def learn(self, texts: Sequence[str], y: Sequence[int] | None, fields: tuple[str, ...] | None) -> Fit:
         """Fit on labelled rows, on none, or (when `y` is `None`) on unlabelled ones against the class prior."""
@@ -165,10 +186,10 @@ class Ensemble:
         if configs:
             var_child_runnable_config.set(configs[0])
         try:
-            self.fit = fit = self.fit or await self.learn([], [], None)
-            asker = await self.asker()
+            asker, fit = await self.fitted()
         except Exception as error:
             return [error] * len(texts)
+        policy = self._served
         feed = vectors.VectorFeed(self.embeddings, texts) if fit.embeddings and self.embeddings else None
         bias = np.zeros((len(fit.variants), len(fit.setup.labels))) if fit.bias is None else np.array(fit.bias)
         no_evidence = np.full(len(fit.setup.labels), 1 / len(fit.setup.labels))
@@ -180,13 +201,13 @@ class Ensemble:
             scores = np.full((1, *bias.shape), np.nan)
             masses: list[float] = []
             calls = 0
-            for number, prompts in enumerate(self._served.rounds):
+            for number, prompts in enumerate(policy.rounds):
                 readings = await asker.ask(texts[row], prompts, hide_self=labelled)
                 for prompt, reading in zip(prompts, readings, strict=True):
                     scores[0, prompt] = reading.scores - bias[prompt]
                     masses.append(reading.mass)
                     calls += reading.calls
-                decision = self._served.decide(number, scores, vector)
+                decision = policy.decide(number, scores, vector)
                 if decision.settled[0]:
                     break
             outcome = Outcome(decision.probabilities[0], float(decision.disagreement[0]), masses, calls)

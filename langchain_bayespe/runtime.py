@@ -8,6 +8,7 @@ import asyncio
 import atexit
 import os
 import threading
+from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable
 from concurrent.futures import Future
 from typing import Any, TypeVar, cast
@@ -86,20 +87,18 @@ class SharedWork:
     """Lets callers who want the same thing at the same time wait for one piece of work."""
 
     def __init__(self) -> None:
-        self._results: dict[Hashable, asyncio.Future[Any]] = {}
+        self._tasks: dict[Hashable, asyncio.Future[Any]] = {}
+        self._waiting: Counter[Hashable] = Counter()
 
     async def join(self, key: Hashable, start: Callable[[], Awaitable[T]]) -> T:
-        """Do the work unless another caller is doing it. If that one is cancelled, the next takes over."""
-        while result := self._results.get(key):
-            await asyncio.wait([result])
-            if not result.cancelled():
-                return cast(T, result.result())
-        self._results[key] = result = asyncio.get_running_loop().create_future()
+        """Start the work unless it is under way. It is cancelled when nobody waits for it."""
+        if key not in self._tasks:
+            self._tasks[key] = asyncio.ensure_future(start())
+        self._waiting[key] += 1
         try:
-            result.set_result(await start())
-        except Exception as error:
-            result.set_exception(error)
+            return cast(T, await asyncio.shield(self._tasks[key]))
         finally:
-            del self._results[key]
-            result.cancel()
-        return cast(T, result.result())
+            self._waiting[key] -= 1
+            if not self._waiting[key]:
+                del self._waiting[key]
+                self._tasks.pop(key).cancel()

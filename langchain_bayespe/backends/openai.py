@@ -111,7 +111,7 @@ class OpenAICompatible(ServerBackend):
             }
         else:
             body |= {"messages": prompt.closed_messages, "max_tokens": CLOSED_REPLY_TOKENS}
-        with self._replica() as url:
+        async with self._replica() as url:
             if (
                 self._kind == "vllm"
                 and 1 < len(ids := await self._exact_ids(url, prompt, reply, labels)) <= _MAX_EXACT_TOKENS
@@ -132,7 +132,7 @@ class OpenAICompatible(ServerBackend):
     async def write(self, request: str, max_tokens: int) -> str:
         messages = [{"role": "user", "content": request}]
         body = {"model": self._name, "messages": messages, "max_tokens": max_tokens, "temperature": 0}
-        with self._replica() as url:
+        async with self._replica() as url:
             return str((await self._request(url, "/chat/completions", body))["choices"][0]["message"]["content"] or "")
 
     async def _exact_ids(self, url: str, prompt: Prompt, reply: str, labels: tuple[str, ...]) -> list[int]:
@@ -156,7 +156,7 @@ class OpenAICompatible(ServerBackend):
     async def spells(self, label: str) -> bool:
         if self._kind != "llamacpp":
             return await super().spells(label)
-        with self._replica() as url:
+        async with self._replica() as url:
             tokens = await self._request(url, "/tokenize", {"content": label, "with_pieces": True}, root=True)
         return all(isinstance(token["piece"], str) for token in tokens["tokens"])
 

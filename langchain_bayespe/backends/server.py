@@ -4,8 +4,8 @@ import asyncio
 import time
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 
 from langchain_bayespe import runtime
@@ -21,7 +21,7 @@ _STRAGGLER_SECONDS = 1.0
 class ServerBackend(RemoteBackend):
     """Spreads requests over the replicas that were last seen to serve the model."""
 
-    _slots: dict[str, int | None] = field(default_factory=dict, init=False)
+    _slots: dict[str, int] = field(default_factory=dict, init=False)
     _failed_at: dict[str, float] = field(default_factory=dict, init=False)
 
     def _serve_from(self, urls: str | Sequence[str]) -> None:
@@ -38,8 +38,7 @@ class ServerBackend(RemoteBackend):
 
     @property
     def capacity(self) -> int:
-        ceiling = self.max_concurrency or 64
-        total = sum(min(slots or ceiling, ceiling) for slots in self._slots.values()) or ceiling
+        total = sum(self._slots.values()) or super().capacity
         return min(total, self.max_concurrency or total)
 
     @abstractmethod
@@ -58,7 +57,8 @@ class ServerBackend(RemoteBackend):
                 raise ConfigurationError(
                     f"Replicas must serve one model, but {url} differs from {first}: {'; '.join(differences)}."
                 )
-        self._slots = {url: slots for url, (_, slots) in found.items()}
+        ceiling = super().capacity
+        self._slots = {url: min(slots or ceiling, ceiling) for url, (_, slots) in found.items()}
         return identity
 
     async def _inspect_all(self) -> dict[str, tuple[ModelIdentity, int | None]]:
@@ -100,18 +100,25 @@ class ServerBackend(RemoteBackend):
                 raise TransientError(str(refusal)) from None
             raise
 
-    @contextmanager
-    def _replica(self) -> Iterator[str]:
+    @asynccontextmanager
+    async def _replica(self) -> AsyncIterator[str]:
         """The least busy replica, passing over any that failed a moment ago."""
         busy: Counter[str] = runtime.local(self, Counter)
         recently = time.monotonic() - _REST_SECONDS
-        url = min(self._slots, key=lambda url: (self._failed_at.get(url, recently) > recently, busy[url]))
+        slots = self._slots
+        url = min(slots, key=lambda url: (self._failed_at.get(url, recently) > recently, busy[url] / slots[url]))
         busy[url] += 1
         try:
-            with self._others_may_answer():
-                yield url
-        except (TransientError, asyncio.CancelledError):
+            # The gate's limit is for all replicas together, which is too much for those that are left.
+            async with runtime.local(self, _room, url, slots[url]):
+                with self._others_may_answer():
+                    yield url
+        except (TransientError, asyncio.CancelledError):  # A timeout, ours or the caller's, cancels.
             self._failed_at[url] = time.monotonic()
             raise
         finally:
             busy[url] -= 1
+
+
+def _room(url: str, slots: int) -> asyncio.Semaphore:
+    return asyncio.Semaphore(slots)

@@ -72,11 +72,11 @@ class TGI(ServerBackend):
         return identity, info["max_concurrent_requests"]
 
     async def next_tokens(self, prompt: Prompt, reply: str, labels: tuple[str, ...]) -> list[Position]:
-        with self._replica() as url:
+        async with self._replica() as url:
             return await self._top_tokens(url, await self._templated(url, prompt) + reply, self._cap)
 
     async def write(self, request: str, max_tokens: int) -> str:
-        with self._replica() as url:
+        async with self._replica() as url:
             text = await self._templated(url, Prompt((request,), ""))
             return str((await self._generate(url, text, max_new_tokens=max_tokens))["generated_text"])
 
@@ -90,7 +90,7 @@ class TGI(ServerBackend):
     async def spells(self, label: str) -> bool:
         if label.isascii():
             return True
-        with self._replica() as url:
+        async with self._replica() as url:
             spans = [(token["start"], token["stop"]) for token in await self._tokenize(url, f'"{label}')]
         # The tokens that make up one character all claim its span.
         spans = [(start, stop) for start, stop in spans if stop > 1]

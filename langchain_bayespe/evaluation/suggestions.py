@@ -40,7 +40,7 @@ def suggest_rows(classifier: BayesPEClassifier, inputs: Inputs, n: int = 20) -> 
         probabilities, points = runtime.run(_describe(ensemble, [texts[row] for row in rows]))
         rows = [rows[place] for place in _unsure_and_varied(probabilities, points, n)]
     state = classifier.state
-    classifier.state = state.noting(taught=state.ledger.taught.union(fingerprint(texts[row]) for row in rows))
+    classifier.state = state.model_copy(update={"ledger": state.ledger.teach(fingerprint(texts[row]) for row in rows)})
     return rows
 
 
@@ -52,8 +52,8 @@ def _labelled(snapshot: Snapshot) -> frozenset[str]:
 
 async def _describe(ensemble: Ensemble, texts: list[str]) -> tuple[Floats, Floats]:
     """Each row's probabilities, and a point that lies near those of similar rows."""
-    fit = ensemble.fit or await ensemble.learn([], [], None)
-    scores = await (await ensemble.asker()).readable_scores(texts)
+    asker, fit = await ensemble.fitted()
+    scores = await asker.readable_scores(texts)
     vectors = await embed(ensemble.embeddings, texts) if ensemble.embeddings else None
     corrected = scores if fit.bias is None else scores - np.array(fit.bias)
     probabilities, _ = ensemble.policy(fit.combiner).replay(corrected, vectors if fit.embeddings else None)

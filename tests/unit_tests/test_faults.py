@@ -252,3 +252,44 @@ def test_replicas_of_different_models_are_refused():
         pytest.raises(ConfigurationError, match="other"),
     ):
         classifier(TGI([first.url, second.url])).invoke("hello")
+
+
+def test_no_replica_gets_more_than_it_takes(clean):
+    small, large = (tgi_server(latency=0.02, max_concurrent_requests=slots) for slots in (4, 16))
+    with small, large:
+        triage = classifier(TGI([small.url, large.url]), cache=False)
+        assert triage.batch(TEXTS) == clean
+        small.faults = lambda _: "reset"
+        assert triage.batch(TEXTS) == clean
+    assert 0 < small.peak_in_flight <= 4
+    assert large.peak_in_flight <= 16
+
+
+def test_impatient_callers_get_past_a_replica_that_hangs():
+    async def keep_asking(triage):
+        async def ask(number):
+            await asyncio.sleep(0.1 * number)
+            return await asyncio.wait_for(triage.ainvoke(TEXTS[number]), 0.8)
+
+        return await asyncio.gather(*map(ask, range(20)), return_exceptions=True)
+
+    with tgi_server() as healthy, tgi_server(faults=lambda _: "stall") as hung:
+        results = asyncio.run(keep_asking(classifier(TGI([healthy.url, hung.url]))))
+    assert any(isinstance(result, dict) for result in results[:15])
+
+
+def test_an_unfitted_classifier_follows_its_server_to_a_new_model(monkeypatch, clean):
+    with tgi_server() as server:
+        triage = classifier(TGI(server.url))
+        triage.invoke(TEXTS[0])
+        server.model_sha = "f" * 40
+        monkeypatch.setattr("langchain_bayespe.scoring.scorer._RECHECK_SECONDS", 0)
+        assert triage.invoke(TEXTS[1]) == clean[1]
+
+
+def test_the_content_free_inputs_are_asked_once_even_without_a_cache():
+    with tgi_server(latency=0.02) as server, ThreadPoolExecutor(8) as threads:
+        triage = classifier(TGI(server.url), cache=False)
+        list(threads.map(triage.invoke, TEXTS[:8]))
+        triage.model_copy(update={"min_confidence": 0.5}).invoke("one more")
+    assert sum("N/A" in each.body["inputs"] for each in generations(server)) == 5
