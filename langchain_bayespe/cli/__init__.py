@@ -11,7 +11,7 @@ from importlib import import_module
 from typing import Any
 
 from langchain_bayespe.cli.arguments import parse
-from langchain_bayespe.cli.console import Exit, as_options, note
+from langchain_bayespe.cli.console import Exit, Log, as_options, note
 from langchain_bayespe.errors import BayesPEError, CertificationError, ModelUnavailableError
 
 __all__ = ["main"]
@@ -49,7 +49,8 @@ def _run(args: Namespace) -> Any:
     from langchain_bayespe.scoring.bulk import ON_TERMINALS, bar_options
 
     if not sys.stderr.isatty():
-        bar_options.set({**ON_TERMINALS, "disable": False, "delay": _LOG_SECONDS, "mininterval": _LOG_SECONDS})
+        pace = {"delay": _LOG_SECONDS, "mininterval": _LOG_SECONDS, "maxinterval": _LOG_SECONDS}
+        bar_options.set({**ON_TERMINALS, **pace, "disable": False, "file": Log(), "ncols": 0})
     return import_module(f"{__name__}.{args.command}").run(args)
 
 

@@ -34,6 +34,14 @@ class Exit(IntEnum):
     CLOSED_PIPE = 141
 
 
+class Log:
+    """Takes a progress bar, and notes each state of it on a line of its own."""
+
+    def write(self, bar: str) -> None:
+        if bar.strip():
+            note(bar.strip())
+
+
 def show(text: object = "") -> None:
     """Print a result."""
     _print(str(text), sys.stdout)

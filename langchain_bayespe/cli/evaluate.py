@@ -19,6 +19,7 @@ from langchain_bayespe.cli.paths import check_outputs
 from langchain_bayespe.cli.reading.labelled import Labelled, read_labelled
 from langchain_bayespe.errors import ConfigurationError, InputError, ModelUnavailableError
 from langchain_bayespe.evaluation import Audit, Evaluation, audit, evaluate
+from langchain_bayespe.evaluation.folds import FOLDS
 from langchain_bayespe.extras import needs_extra
 from langchain_bayespe.prompts.labels import LabelValue
 from langchain_bayespe.values import digest
@@ -43,7 +44,9 @@ def run(args: Namespace) -> Exit:
             checked = audit(classifier, rows.inputs, labels) if classifier.certificate else None
             if checked:
                 _print(checked, args)
-            if args.report or not checked:
+            if checked and args.report and len(set(rows.fingerprints)) < FOLDS:
+                note(f"No report was written: it takes at least {FOLDS} different texts.")
+            elif args.report or not checked:
                 evaluation = _evaluate(classifier, rows, labels, args.max_error)
                 if not checked:
                     _print(evaluation, args)

@@ -11,6 +11,8 @@ from langchain_bayespe.prompts.rows import Rows
 from langchain_bayespe.stats.arguments import check_whole
 from langchain_bayespe.stats.arrays import Indices
 
+FOLDS = 5
+
 
 class Fold(NamedTuple):
     fitting: Indices

@@ -94,5 +94,7 @@ def test_a_long_run_logs_its_progress(bayespe, fit, labelled, server, monkeypatc
     data, server.latency = labelled(30), 0.02
     assert "Classifying" not in fit(data).err
     monkeypatch.setattr("langchain_bayespe.cli._LOG_SECONDS", 0.001)
-    assert "/30" in fit(data).err
+    log = fit(data).err
+    assert "/30" in log
+    assert all(line.count("Classifying") <= 1 for line in log.split("\n"))
     assert "Classifying" in bayespe("predict", "triage.json", data).err

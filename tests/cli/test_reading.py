@@ -172,6 +172,21 @@ def test_a_label_merged_over_rows_belongs_to_each(read):
     assert read(content.getvalue()) == pairs
 
 
+def test_a_text_or_a_header_merged_over_rows_is_read_once(read):
+    book, content = openpyxl.Workbook(), io.BytesIO()
+    book.active.append(["Message", "Category", None, "Step"])
+    book.active.append([None, None, None, "(number)"])
+    pairs = [("first words", "billing"), ("last words", "sales")]
+    for pair in pairs:
+        book.active.append([*pair, None, 1])
+        book.active.append([None, None, None, 2])
+    for first in (1, 3, 5):
+        book.active.merge_cells(f"A{first}:A{first + 1}")
+        book.active.merge_cells(f"B{first}:C{first + 1}")
+    book.save(content)
+    assert read(content.getvalue()) == pairs
+
+
 def test_accents_after_the_sample_are_never_misread(read):
     content = "text,label\n" + f"{'plain words ' * 100},billing\n" * 200 + "café,sales\n"
     assert read(content)[-1][0] == "café"

@@ -98,7 +98,7 @@ def read_labelled(args: Namespace, fields: Sequence[str] | None = None) -> Label
         texts = text_columns(table, args.text_column, fields)
         labels = label_column(table, args.label_column, texts)
         rows, skipped = Labelled(table.name, [], [], []), []
-        header = [label_key(name) for name in table.columns]
+        header, label_above = [label_key(name) for name in table.columns], ""
         for count, row in enumerate(table, 1):
             if row.problem:
                 raise InputError(f"Row {row.number} of {table.name} can't be read. {row.problem}")
@@ -108,7 +108,10 @@ def read_labelled(args: Namespace, fields: Sequence[str] | None = None) -> Label
                 raise InputError(f"{table.name} has over {MAX_ROWS:,} rows. Take a sample: a few hundred are enough.")
             answer = " ".join(unicodedata.normalize("NFC", row.cells[labels]).split())
             # Files that were joined end to end repeat their header.
-            is_header = label_key(answer) == header[labels] and list(map(label_key, row.cells)) == header
+            is_header = all(label_key(row.cells[at]) == header[at] for at in (labels, *texts.by_field.values()))
+            if row.inherited.issuperset(texts.by_field.values()) and row.cells[labels] in ("", label_above):
+                continue  # A text that is merged over several rows is one example.
+            label_above = row.cells[labels]
             if texts.are_empty(row) or not answer or answer in _SPREADSHEET_ERRORS or is_header:
                 skipped.append(row.number)
             else:

@@ -18,6 +18,9 @@ class Row(NamedTuple):
     problem: str = ""
     """Why the row can't be used."""
 
+    inherited: frozenset[int] = frozenset()
+    """The columns whose cell is merged with the one above."""
+
     @property
     def filled(self) -> int:
         """How many cells hold something."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, dropwhile, islice
 from statistics import median_low
 
 from langchain_bayespe.cli.console import note
@@ -52,7 +52,7 @@ def under_header(
         columns = [str(column + 1) for column in range(max(len(row.cells) for row in head))]
         return with_columns(name, columns, chain(head, rows), delimiter)
     position = 0 if header_row else _find_header(name, head, wanted)
-    header, body = head[position], head[position + 1 :]
+    header, body = head[position], list(dropwhile(lambda row: row.inherited, head[position + 1 :]))
     if header.problem:
         raise InputError(f"Row {header.number} of {name}, the header, can't be read. {header.problem}")
     if position:

@@ -20,7 +20,7 @@ from langchain_bayespe.errors import InputError
 MAX_MEGABYTES = 50
 MAX_UNPACKED_MEGABYTES = 500
 
-_MERGED_DOWN = re.compile(rb'mergeCell ref="([A-Z]+)(\d+):\1(\d+)"')
+_MERGE = re.compile(rb'mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"')
 
 
 def read_sheets(name: str, sample: bytes, rest: BinaryIO) -> dict[str, Iterator[Row]]:
@@ -44,23 +44,28 @@ def _unpacked_size(content: bytes) -> int:
 def _rows(name: str, sheet: Any) -> Iterator[Row]:
     with _as_workbook(name):
         sheet.reset_dimensions()  # Some programs declare a wrong size.
-        merges = _merged_down(sheet)
+        merges = _merges(sheet)
         spanning: dict[int, tuple[int, str]] = {}
         for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
             cells = dict(enumerate(map(_cell, values)))
             spanning = {column: (last, text) for column, (last, text) in spanning.items() if last >= number}
-            if any(cells.values()):  # A row that holds nothing else only makes the one above it taller.
-                cells |= {column: text for column, (_, text) in spanning.items()}
+            # A row that holds nothing else only makes the one above it taller.
+            inherited = {column: text for column, (_, text) in spanning.items()} if any(cells.values()) else {}
+            cells |= inherited
             spanning |= {column: (last, cells.get(column, "")) for column, last in merges.get(number, ())}
-            yield Row(number, [cells.get(column, "") for column in range(max(cells, default=-1) + 1)])
+            width = max(cells, default=-1) + 1
+            yield Row(number, [cells.get(column, "") for column in range(width)], inherited=frozenset(inherited))
 
 
-def _merged_down(sheet: Any) -> dict[int, list[tuple[int, int]]]:
-    """By first row, the column and last row of each cell that is merged with those below it."""
+def _merges(sheet: Any) -> dict[int, list[tuple[int, int]]]:
+    """By first row, the column and last row of each merged cell."""
     merges = defaultdict(list)
     with sheet._get_source() as source:  # openpyxl lists merges only when it holds every cell in memory.
-        for column, first, last in _MERGED_DOWN.findall(source.read()):
-            merges[int(first)].append((column_index_from_string(column.decode()) - 1, int(last)))
+        rest = b""
+        while chunk := source.read(2**20):
+            whole_tags, _, rest = (rest + chunk).rpartition(b">")
+            for column, first, last in _MERGE.findall(whole_tags):
+                merges[int(first)].append((column_index_from_string(column.decode()) - 1, int(last)))
     return merges
 
 
