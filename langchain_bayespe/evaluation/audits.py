@@ -8,6 +8,7 @@ import numpy as np
 from langchain_bayespe import runtime
 from langchain_bayespe.certification import Certificate, Evidence, reused_rows
 from langchain_bayespe.classifier import BayesPEClassifier, Inputs
+from langchain_bayespe.ensemble import Ensemble
 from langchain_bayespe.errors import CertificationError, InputError
 from langchain_bayespe.evaluation.display import Result, percent, wrap
 from langchain_bayespe.evaluation.scored import Answers
@@ -20,6 +21,7 @@ from langchain_bayespe.training import like_traffic
 from langchain_bayespe.values import Value
 
 _CONFIDENCE_LEVEL = 0.95
+_OTHER_MIX_P_VALUE = 0.001
 
 
 class Promise(Value):
@@ -57,6 +59,9 @@ class Audit(Result):
     certificate: Certificate
     rows: int
 
+    dropped_rows: int
+    """How many more were given, and left out to match `class_prior`."""
+
     coverage: float
     """The share of the rows accepted. It is reported, and not tested: a certificate does not promise it."""
 
@@ -77,6 +82,11 @@ class Audit(Result):
             f"It accepts {self.coverage:.0%} of these {self.rows} rows; "
             f"the certificate expects {self.certificate.coverage:.0%}.",
         ]
+        if self.dropped_rows:
+            found.append(
+                f"{self.dropped_rows} more rows were left out to match the label mix that the classifier expects, "
+                "which differs from theirs. If traffic has changed, set that mix anew and certify again."
+            )
         if self.reused_rows:
             found.append(f"{self.reused_rows} of the rows were used for certifying, so they are no new evidence.")
         if self.holds and all(each.max_error**each.accepted > 1 - _CONFIDENCE_LEVEL for each in self.promises):
@@ -128,15 +138,33 @@ def audit(
             f"{len(seen)} of these rows (the first are {seen[:5]}) were used for fitting or as examples, or were "
             "suggested for labelling. Audit on other rows, drawn at random from recent traffic."
         )
-    rows = like_traffic(ensemble, rows)
+    given, rows = len(rows.y), rows_to_audit(ensemble, rows)
     if not rows.texts:
         raise InputError("There are no rows to audit on. Pass a few hundred labelled rows from recent traffic.")
     outcomes = all_or_raise(runtime.run(ensemble.outcomes(rows.texts, labelled=True)))
     answers = Answers(*map(np.array, zip(*((o.probabilities, o.calls, o.readable) for o in outcomes), strict=True)))
-    return judge(snapshot, rows, answers.evidence(np.array(rows.y)), confidence_level)
+    return judge(snapshot, rows, answers.evidence(np.array(rows.y)), confidence_level, given=given)
 
 
-def judge(snapshot: Snapshot, rows: Rows, evidence: Evidence, confidence_level: float = _CONFIDENCE_LEVEL) -> Audit:
+def rows_to_audit(ensemble: Ensemble, rows: Rows) -> Rows:
+    """All rows, unless their label mix is plainly not that of traffic. Matching a rare label wastes most rows."""
+    from scipy.special import chdtrc
+
+    prior = ensemble.serving.class_prior
+    if prior is None or not rows.y:
+        return rows
+    counts, expected = np.bincount(rows.y, minlength=len(prior)), len(rows.y) * np.array(prior)
+    if chdtrc(len(prior) - 1, ((counts - expected) ** 2 / expected).sum()) > _OTHER_MIX_P_VALUE:
+        return rows
+    try:
+        return like_traffic(ensemble, rows)
+    except CertificationError as error:  # It says nothing about the certificate.
+        raise InputError(str(error)) from None
+
+
+def judge(
+    snapshot: Snapshot, rows: Rows, evidence: Evidence, confidence_level: float = _CONFIDENCE_LEVEL, *, given: int
+) -> Audit:
     """Test each of the certificate's targets. They share the chance of a false alarm."""
     from scipy.special import bdtrc
 
@@ -162,6 +190,7 @@ def judge(snapshot: Snapshot, rows: Rows, evidence: Evidence, confidence_level: 
         holds=bool(promises) and not any(promise.broken for promise in promises),
         certificate=certificate,
         rows=len(accepted),
+        dropped_rows=given - len(accepted),
         coverage=accepted.mean(),
         observed_error=1 - evidence.correct[accepted].mean() if promises else None,
         promises=promises,

@@ -9,9 +9,9 @@ from langchain_bayespe import runtime
 from langchain_bayespe.certification import reused_rows
 from langchain_bayespe.classifier import BayesPEClassifier, Inputs
 from langchain_bayespe.evaluation import curves, methods, verdicts
-from langchain_bayespe.evaluation.audits import judge
+from langchain_bayespe.evaluation.audits import judge, rows_to_audit
 from langchain_bayespe.evaluation.breakdown import WeightedPrompt, confident_mistakes, errors_by_label
-from langchain_bayespe.evaluation.folds import split
+from langchain_bayespe.evaluation.folds import FOLDS, split
 from langchain_bayespe.evaluation.measures import Measures
 from langchain_bayespe.evaluation.methods import Combined
 from langchain_bayespe.evaluation.notes import on_answers, on_rows
@@ -25,6 +25,7 @@ from langchain_bayespe.stats.arrays import Indices
 from langchain_bayespe.training import like_traffic
 
 _BASELINES: dict[str, Method] = {"uniform": "uniform", "best": "best", "paper": "paper"}
+_FREQUENT_SHARE = 0.1
 
 
 def evaluate(
@@ -32,7 +33,7 @@ def evaluate(
     inputs: Inputs,
     labels: Iterable[Any],
     *,
-    folds: int = 5,
+    folds: int = FOLDS,
     max_error: float = 0.05,
     confidence_level: float = 0.9,
     seed: int = 0,
@@ -71,8 +72,9 @@ def evaluate(
     ensemble, serving = snapshot.ensemble, snapshot.ensemble.serving
     rows = Rows.parse(inputs, labels, ensemble.setup.labels, ensemble.fields)
     splits = split(rows, folds, seed)
-    traffic = like_traffic(ensemble, rows)
-    own_fit = snapshot.state.fit if snapshot.state.ledger.fitted.isdisjoint(rows.fingerprints) else None
+    own_fit = snapshot.state.fit if _are_held_out(rows, snapshot.state.ledger.fitted) else None
+    audited = own_fit and snapshot.certificate and not reused_rows(rows.fingerprints, snapshot.state.ledger.used)
+    traffic = rows_to_audit(ensemble, rows) if audited else like_traffic(ensemble, rows)
 
     scored = runtime.run(Scored.ask(ensemble, rows))
     combined = {name: Combined.fit(scored, splits, method) for name, method in _BASELINES.items()}
@@ -89,8 +91,7 @@ def evaluate(
     ours = answers["ours"]
     sample = _places(traffic, rows)
     evidence, calls = ours.take(sample).evidence(scored.y[sample]), float(ours.calls.mean())
-    fresh = own_fit and traffic.y and not reused_rows(rows.fingerprints, snapshot.state.ledger.used)
-    if audit := judge(snapshot, traffic, evidence) if fresh and snapshot.certificate else None:
+    if audit := judge(snapshot, traffic, evidence, given=len(rows.y)) if audited and traffic.y else None:
         verdict = verdicts.from_audit(audit, calls)
     else:
         floor = serving.min_confidence or 0.0
@@ -101,7 +102,10 @@ def evaluate(
     return Evaluation(
         verdict=f"{verdict.headline} {verdict.basis}",
         protocol="held-out" if own_fit else "cross-validation",
-        notes=[*on_rows(snapshot, rows, traffic, folds, held_out=own_fit is not None), *on_answers(answers, scored.y)],
+        notes=[
+            *on_rows(snapshot, rows, traffic, folds, held_out=own_fit is not None, audited=audit is not None),
+            *on_answers(answers, scored.y),
+        ],
         rows=len(rows.y),
         max_error=verdict.max_error,
         confidence_level=confidence_level,
@@ -124,6 +128,12 @@ def evaluate(
         labels=errors_by_label(ours, rows, snapshot.label_values),
         mistakes=confident_mistakes(ours, rows, snapshot.label_values),
     )
+
+
+def _are_held_out(rows: Rows, fitted: frozenset[str]) -> bool:
+    """Whether the fit saw none of the rows, but for a few texts that are frequent in traffic."""
+    distinct = set(rows.fingerprints)
+    return not reused_rows(rows.fingerprints, fitted) and len(distinct & fitted) <= _FREQUENT_SHARE * len(distinct)
 
 
 def _places(sample: Rows, rows: Rows) -> Indices:

@@ -45,7 +45,7 @@ class BayesPEEstimator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise ConfigurationError(f"Pass a BayesPEClassifier; got {type(self.classifier).__name__}.")
         classifier = self.classifier.model_copy()
         labels = classifier.snapshot().ensemble.setup.labels
-        given = [plain(each) for each in as_list(y)]
+        given = [plain(each) for each in as_list(np.ravel(y) if np.shape(y)[1:] == (1,) else y)]
         classes = _classes(labels, given)
         self.classifier_ = classifier.fit(_inputs(X), [labels[classes.index(each)].value for each in given])
         self.classes_, self._columns = np.unique(classes, return_index=True)

@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter, deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -107,7 +107,7 @@ class Monitor:
         seen = [self._read(prediction) for prediction in given]
         with self._lock:
             self._recent.extend(seen)
-        return predictions
+        return given if isinstance(predictions, Iterator) else predictions
 
     def check(self, *, confidence_level: float = 0.99) -> Drift:
         """Whether confidence, abstentions or the mix of likeliest labels have moved.

@@ -9,7 +9,9 @@ from langchain_bayespe.stats.arrays import Indices
 from langchain_bayespe.stats.metrics import accuracy
 
 
-def on_rows(snapshot: Snapshot, rows: Rows, traffic: Rows, folds: int, *, held_out: bool) -> Iterator[str]:
+def on_rows(
+    snapshot: Snapshot, rows: Rows, traffic: Rows, folds: int, *, held_out: bool, audited: bool
+) -> Iterator[str]:
     """How the rows were used, and where they fall short."""
     count = len(rows.y)
     if held_out:
@@ -22,9 +24,9 @@ def on_rows(snapshot: Snapshot, rows: Rows, traffic: Rows, folds: int, *, held_o
         yield f"Cross-validated on {count} rows: each of {folds} folds is answered by a fit on the others."
         if snapshot.state.fit:
             yield "The classifier was fitted on some of these rows, so its own fit is not the one judged."
-        if snapshot.certificate:
-            yield f"Its own certificate, not tested here: {snapshot.certificate}."
-    if snapshot.ensemble.serving.class_prior is not None:
+    if snapshot.certificate and not audited:
+        yield f"Its own certificate, not tested here as it has used or suggested some rows: {snapshot.certificate}."
+    if len(traffic.y) < count:
         yield (
             f"The verdict rests on {len(traffic.y)} rows sampled to match class_prior. The other figures use all "
             "rows, and count against class_prior where their label mix differs from it."
