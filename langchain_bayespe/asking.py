@@ -77,6 +77,8 @@ class Asker:
         except BayesPEError as error:
             error.fingerprint = fingerprint(text)
             raise
+        for (_, kept), examples in zip(readings, shown, strict=True):
+            warn_of_dropped(len(kept), len(examples))
         return [reading for reading, _ in readings]
 
     def _fills_prefix_cache(self, text: str) -> bool:
@@ -94,12 +96,6 @@ class Asker:
                 if not kept:
                     raise
                 kept.remove(max(kept, key=lambda example: len(example.text)))
-        if len(kept) < len(examples):
-            warnings.warn(
-                f"Dropped {len(examples) - len(kept)} of a prompt's {len(examples)} examples, whole, to fit the "
-                "model's context. Use a smaller k or shorter examples to keep them all.",
-                stacklevel=1,
-            )
         return reading, kept
 
     async def scores(self, texts: Sequence[str]) -> NDArray[np.float64]:
@@ -133,6 +129,16 @@ class Asker:
 
         with naming_rows(texts):
             return all_or_raise(await for_each(len(texts), ask_row, window=self.window, stop_on_error=True))
+
+
+def warn_of_dropped(kept: int, offered: int) -> None:
+    """Tell the user if a prompt shows fewer examples than were meant for it."""
+    if kept < offered:
+        warnings.warn(
+            f"Dropped {offered - kept} of a prompt's {offered} examples, whole, to fit the model's context. "
+            "Use a smaller k or shorter examples to keep them all.",
+            stacklevel=1,
+        )
 
 
 def _stack(readings: list[list[Reading]], variants: Sequence[Variant]) -> NDArray[np.float64]:

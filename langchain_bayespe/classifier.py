@@ -177,6 +177,7 @@ class BayesPEClassifier(StepRunnable[ClassifierInput, Prediction], ClassifierSet
 
     def with_paraphrases(self, llm: LanguageModelLike, n: int = 5, *, seed: int = 0) -> Self:
         """An unfitted copy with `n` more instructions, reworded by any LangChain model."""
+        check_whole("seed", seed, 0)
         written = paraphrases.paraphrase(llm, self.instructions, self._unchecked().ensemble.setup.labels, n, seed)
         return self._unfitted(instructions=[*self.instructions, *written])
 
@@ -194,6 +195,7 @@ class BayesPEClassifier(StepRunnable[ClassifierInput, Prediction], ClassifierSet
         ensemble = self._unfitted().snapshot().ensemble
         rows = Rows.parse(inputs, labels, ensemble.setup.labels, ensemble.fields)
         check_whole("keep", keep)
+        check_whole("seed", seed, 0)
         if not rows.texts:
             raise ConfigurationError("Proposing instructions needs labelled rows; got none.")
         proposed = paraphrases.propose(llm, self.instructions, ensemble.setup.labels, rows, n, seed)
@@ -250,7 +252,9 @@ class BayesPEClassifier(StepRunnable[ClassifierInput, Prediction], ClassifierSet
         snapshot = self.snapshot()
         state = snapshot.state.model_copy(update={"certificate": snapshot.certificate})
         setup, serving = snapshot.ensemble.setup, snapshot.ensemble.serving
-        saving.write(Path(path), saving.Saved(name=self.name, setup=setup, serving=serving, state=state))
+        only_pick = isinstance(self.example_selector, NearestExamples) and self.embeddings is None
+        saved = saving.Saved(name=self.name, setup=setup, serving=serving, state=state, embeddings_only_pick=only_pick)
+        saving.write(Path(path), saved)
 
     @classmethod
     def load(
@@ -277,7 +281,7 @@ class BayesPEClassifier(StepRunnable[ClassifierInput, Prediction], ClassifierSet
                 name=saved.name,
                 state=saved.state,
                 model=model,
-                embeddings=embeddings if is_member else None,
+                embeddings=embeddings if is_member and not saved.embeddings_only_pick else None,
                 example_selector=selector,
                 cache=cache,
             )
@@ -287,17 +291,21 @@ class BayesPEClassifier(StepRunnable[ClassifierInput, Prediction], ClassifierSet
             raise LoadError(f"Can't load {path}. {error}") from None
         return classifier
 
-    def as_tool(self, args_schema: Any = None, **options: Any) -> "BaseTool":
+    def as_tool(
+        self,
+        args_schema: Any = None,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        arg_types: dict[str, type] | None = None,
+    ) -> "BaseTool":
         """A tool that takes `text`, or the named fields that the classifier was fitted on."""
         snapshot = self.snapshot()
         choices = ", ".join(map(str, snapshot.label_values))
-        description = f"{self.instructions[0]} Gives one of {choices} and a confidence, or no label if unsure."
-        options = {"name": self.get_name(), "description": description, **options}
-        if args_schema or options.get("arg_types"):
-            return super().as_tool(args_schema, **options)
-        if fields := snapshot.ensemble.fields:
-            options["arg_types"] = dict.fromkeys(fields, str)
-            return super().as_tool(**options)
+        gives = f"Gives one of {choices} and a confidence, or no label if unsure."
+        name, description = name or self.get_name(), description or f"{self.instructions[0]} {gives}"
+        if args_schema or (arg_types := arg_types or dict.fromkeys(snapshot.ensemble.fields or (), str)):
+            return super().as_tool(args_schema, name=name, description=description, arg_types=arg_types)
         from langchain_core.tools import StructuredTool
 
         # LangChain's own conversion would show the model an argument called "__arg1".
@@ -307,4 +315,4 @@ class BayesPEClassifier(StepRunnable[ClassifierInput, Prediction], ClassifierSet
         async def aclassify(text: str) -> Prediction:
             return await self.ainvoke(text)
 
-        return StructuredTool.from_function(classify, aclassify, options["name"], options["description"])
+        return StructuredTool.from_function(classify, aclassify, name, description)

@@ -27,6 +27,9 @@ class Saved(Value):
     serving: Serving
     state: State
 
+    embeddings_only_pick: bool = False
+    """Whether the embeddings that `load` is given serve to pick examples, and are no member of the ensemble."""
+
 
 def write(path: Path, saved: Saved) -> None:
     """Save the classifier, so that a crash leaves either the old file or the new one."""

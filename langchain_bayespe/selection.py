@@ -9,9 +9,9 @@ from typing import Literal, get_args
 import numpy as np
 from langchain_core.embeddings import Embeddings
 
-from langchain_bayespe.asking import Asker
+from langchain_bayespe.asking import Asker, warn_of_dropped
 from langchain_bayespe.ensemble import Ensemble
-from langchain_bayespe.errors import ConfigurationError, InputError
+from langchain_bayespe.errors import ConfigurationError, InputError, InputTooLongError
 from langchain_bayespe.prompts.demonstrations import Demonstrations
 from langchain_bayespe.prompts.inputs import CONTENT_FREE
 from langchain_bayespe.prompts.rows import Rows
@@ -70,10 +70,14 @@ async def choose(
         elif strategy == "diverse" and embeddings:
             offer = await most_diverse(embeddings, offer, k, seed)
         if len(variant.render("", offer).text) > _SURELY_FITS_CHARS:
-            _, offer = await (await ensemble.asker()).read(variant, CONTENT_FREE[0], offer)
+            _, kept = await (await ensemble.asker()).read(variant, CONTENT_FREE[0], offer)
+            warn_of_dropped(len(kept), len(offer))
+            return kept
         return offer
 
     picks = await together(map(pick, variants, offers))
+    if not any(picks):
+        raise InputTooLongError("None of the examples fits the model's context. Shorten them, or do without.")
     places = {example: place for place, example in enumerate(dict.fromkeys(chain(*offers)))}
     chosen = tuple(tuple(places[example] for example in picked) for picked in picks)
     return Demonstrations(strategy=strategy, k=k, fields=rows.fields, pool=tuple(places), chosen=chosen)

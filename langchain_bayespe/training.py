@@ -39,7 +39,8 @@ def fit_unlabelled(snapshot: Snapshot, inputs: list[Any]) -> State:
         )
     if not inputs:
         raise InputError("Fitting without labels needs inputs; got none.")
-    fields = field_names(inputs[0])
+    shown = snapshot.ensemble.setup.demonstrations
+    fields = shown.fields if shown and shown.fields is not None else field_names(inputs[0])
     texts = to_texts(inputs, fields)
     learnt = runtime.run(replace(snapshot.ensemble, fit=None).learn(texts, None, fields))
     return _fitted(snapshot, learnt, list(map(fingerprint, texts)))

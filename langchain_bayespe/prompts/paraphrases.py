@@ -103,7 +103,7 @@ def _collect(
     if not hasattr(llm, "invoke"):
         raise ConfigurationError(f"llm must be a LangChain model that writes text; got a {type(llm).__name__}.")
     if count not in range(1, _MAX_INSTRUCTIONS + 1):
-        raise ConfigurationError(f"Ask for 1 to {_MAX_INSTRUCTIONS} instructions; got {count}.")
+        raise ConfigurationError(f"Ask for 1 to {_MAX_INSTRUCTIONS} instructions; got {count!r}.")
     found: list[str] = []
     for attempt in range(_TRIES_EACH * int(count)):
         asked = request(attempt, found)

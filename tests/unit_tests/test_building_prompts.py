@@ -210,3 +210,25 @@ def test_unlabelled_inputs_are_corrected_to_the_class_prior(method):
     triage = classifier(class_prior=[0.1, 0.1, 0.8], method=method).fit(texts)
     assert triage.predict_proba(texts).mean(axis=0) == pytest.approx([0.1, 0.1, 0.8], abs=0.002)
     assert not triage.invoke(texts[0])["calibrated"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_examples_of_which_none_fits_are_refused():
+    texts = [f"{number} " + "huge " * 400 for number in range(3)]
+    with tgi_server(max_input_tokens=200) as server, pytest.raises(BayesPEError, match="None of the examples fits"):
+        classifier(TGI(server.url)).with_demonstrations(texts, TEAMS, k=2, strategy="g-fair")
+
+
+def test_a_fit_without_labels_keeps_the_fields_of_the_examples():
+    texts, labels = rows(12)
+    shown = classifier(class_prior=[1, 1, 1]).with_demonstrations([{"subject": "a", "body": t} for t in texts], labels)
+    before = shown.render({"subject": "s", "body": "b"})
+    shown.fit([{"id": 3, "body": text, "subject": "a"} for text in rows(12, seed=1)[0]])
+    assert shown.render({"id": 3, "body": "b", "subject": "s"}) == before
+
+
+def test_embeddings_that_only_pick_examples_stay_out_of_a_loaded_ensemble(tmp_path):
+    original = classifier().with_demonstrations(*rows(12), strategy="similar", embeddings=WordEmbeddings())
+    original.save(tmp_path / "saved.json")
+    loaded = BayesPEClassifier.load(tmp_path / "saved.json", model=original.model, embeddings=WordEmbeddings())
+    assert loaded.fit(*rows(30, 1)).batch(rows(5, 2)[0]) == original.fit(*rows(30, 1)).batch(rows(5, 2)[0])
