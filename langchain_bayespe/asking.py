@@ -56,11 +56,18 @@ class Asker:
     variants: Sequence[Variant]
     examples: Examples
 
-    @property
-    def window(self) -> int:
-        """How many inputs to work on at once to keep the model busy."""
+    def window(self, prompts: int) -> int:
+        """How many inputs keep the model busy, at this many prompts each. More only lengthen garbage collection."""
         backend = self.scorer.backend
-        return 2 * max(backend.capacity, 16) if isinstance(backend, RemoteBackend) else 128
+        if not isinstance(backend, RemoteBackend):
+            return 128
+        # A long input that all prompts share is sent with one of them first.
+        at_once = 1 if self._input_first else max(prompts, 1)
+        return max(int(backend.capacity * min(3 / at_once, 2)), 32)
+
+    @property
+    def _input_first(self) -> bool:
+        return not any(variant.before for variant in self.variants)
 
     async def ask(self, text: str, prompts: Sequence[int], *, hide_self: bool = False) -> list[Reading]:
         """What each of these prompts says about the input, all asked at once."""
@@ -82,8 +89,7 @@ class Asker:
         return [reading for reading, _ in readings]
 
     def _fills_prefix_cache(self, text: str) -> bool:
-        shared = len(text) > _LONG_INPUT_CHARS and not any(variant.before for variant in self.variants)
-        return shared and isinstance(self.scorer.backend, RemoteBackend)
+        return len(text) > _LONG_INPUT_CHARS and self._input_first and isinstance(self.scorer.backend, RemoteBackend)
 
     async def read(self, variant: Variant, text: str, examples: Sequence[Example]) -> tuple[Reading, list[Example]]:
         """One prompt's reading, and the examples that fitted. The longest are dropped first."""
@@ -127,8 +133,9 @@ class Asker:
         async def ask_row(row: int) -> list[Reading]:
             return await self.ask(texts[row], range(len(self.variants)), hide_self=True)
 
+        window = self.window(len(self.variants))
         with naming_rows(texts):
-            return all_or_raise(await for_each(len(texts), ask_row, window=self.window, stop_on_error=True))
+            return all_or_raise(await for_each(len(texts), ask_row, window=window, stop_on_error=True))
 
 
 def warn_of_dropped(kept: int, offered: int) -> None:

@@ -213,4 +213,4 @@ class Ensemble:
             outcome = Outcome(decision.probabilities[0], float(decision.disagreement[0]), masses, calls)
             return outcome if outcome.readable else outcome._replace(probabilities=no_evidence)
 
-        return await for_each(len(texts), answer, window=asker.window, stop_on_error=labelled)
+        return await for_each(len(texts), answer, window=asker.window(len(policy.rounds[0])), stop_on_error=labelled)

@@ -30,7 +30,7 @@ async def self_assessed(ensemble: Ensemble, rows: Rows, first: Answers) -> Answe
         await for_each(
             len(answers),
             lambda row: asker.scorer.read(question(row), ("yes", "no")),
-            window=asker.window,
+            window=asker.window(1),
             stop_on_error=True,
         )
     )
