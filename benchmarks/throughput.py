@@ -1,5 +1,7 @@
 """The fitted default against the paper's method in a plain loop, and against anyjev, all in one dtype."""
 
+import gc
+
 import numpy as np
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -33,22 +35,23 @@ class PlainLoop:
 if __name__ == "__main__":
     parser = command_line(__doc__)
     parser.add_argument("--tasks", nargs="+", default=["amazon", "youtube"])
-    parser.add_argument("--rows", type=int, default=50)
+    parser.add_argument("--rows", type=int, default=40)
     parser.add_argument("--dtype", default="float32")
     arguments = parser.parse_args()
     dtype = arguments.dtype
     loop, peer, table, test = PlainLoop(dtype), Anyjev(dtype), [], range(50, 50 + arguments.rows)
+    recorded = Transformers(SMALL, dtype=dtype)
     for name in arguments.tasks:
         task = load_task(arguments.data, name)
         inputs, y = task.rows(test)[0], task.y[test]
         for shots in (0, 5):
-            recorded = Transformers(SMALL, dtype=dtype)
             ours, paper = (
                 classifier_for(task, recorded, arguments.cache, shots=shots, method=method).fit(*task.rows(range(50)))
                 for method in ("calibrated", "paper")
             )
             # A new model and no score cache, so that nothing of the timed rows is remembered.
             ours = ours.model_copy(update={"model": Transformers(SMALL, dtype=dtype), "cache": False})
+            gc.collect()  # Frees the last such model.
             ours.batch(task.inputs[:4])
             loop.run(paper, task.inputs[:1])
             probabilities, seconds = timed(ours.predict_proba, inputs)
