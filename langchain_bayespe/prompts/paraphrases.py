@@ -29,13 +29,17 @@ _STYLES = (
     " Be formal.",
 )
 
-_ORNAMENT = re.compile(r"^[\s>*#\u2022-]*(\d+[.)]\s*)?(\**[\w ]*(instruction|paraphrase|version|rewrite)s?\**:)?", re.I)
+_ORNAMENT = re.compile(
+    r"^[\s>*#\u2022-]*(\d+[.)]\s*)?(\**[\w ]*(instruction|paraphrase|version|rewrite|wording|command|question)s?\**:)?",
+    re.I,
+)
 _CHATTER = re.compile(
     r"^(sure|certainly|of course|okay|ok|here|sorry|as an ai|i('m| am| can| cannot| hope| apolog)|let me|note)\b"
     r"|\b(would you like|do you (want|need)|anything else|(can|shall|should) i)\b|original instruction|:$|^```",
     re.I,
 )
 _ABOUT_REWORDING = re.compile(r"rephras|paraphras|reword|rewrit|same meaning", re.I)
+_SUBJECT = re.compile(r"(i|it|the|this|these|that)\b", re.I)
 _COMMON_WORDS = {"this", "that", "what", "does", "with"}
 _NEGATION = re.compile(r"\b(not|never|cannot|except|opposite|least)\b|n't", re.I)
 _ASKS_FOR_A_CHOICE = re.compile(
@@ -53,10 +57,11 @@ def paraphrase(
     def request(attempt: int, found: list[str]) -> str:
         taken = "".join(f"\n- {each}" for each in (*instructions[1:], *found))
         style = _STYLES[(seed + attempt) % len(_STYLES)]
+        # A small model answers an instruction that comes last, instead of rewording it.
         return (
-            (f"These wordings are taken:{taken}\n\n" if taken else "")
-            + f"Say this instruction in a different way, keeping its meaning.{style} "
-            + f"Reply with the new wording alone.\n\nInstruction: {instructions[0]}"
+            f'I ask a classifier this about each text that it gets: "{instructions[0]}"\n\n'
+            + (f"These wordings are taken:{taken}\n\n" if taken else "")
+            + f"Write a different way to ask it the same thing.{style} Reply with the new wording alone."
         )
 
     def keeps_task(text: str) -> bool:
@@ -65,6 +70,7 @@ def paraphrase(
             _is_about(text, instructions, labels)
             and bool(_NEGATION.search(text)) == bool(_NEGATION.search(original))
             and _named(text, labels) >= _named(original, labels)
+            and (_is_statement(original) or not _is_statement(text))
         )
 
     return _collect(llm, request, keeps_task, instructions, count, seed)
@@ -154,6 +160,11 @@ def _is_about(text: str, instructions: Sequence[str], labels: Sequence[Label]) -
     stems = [{word[:5] for word in _words(each).split() if len(word) > 3} - _COMMON_WORDS for each in (text, known)]
     on_subject = bool(stems[0] & stems[1] or _ASKS_FOR_A_CHOICE.search(text)) or not known.isascii()
     return len(_named(text, labels)) == len(labels) or (on_subject and not added)
+
+
+def _is_statement(text: str) -> bool:
+    """Whether it tells something, as an answer to the instruction would, and asks for nothing."""
+    return bool(_SUBJECT.match(text)) and "?" not in text and not _ASKS_FOR_A_CHOICE.search(text)
 
 
 def _named(text: str, labels: Sequence[Label]) -> set[str]:

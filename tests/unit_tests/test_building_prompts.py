@@ -35,6 +35,12 @@ def test_questions_off_the_subject_are_no_paraphrases():
     assert classifier().with_paraphrases(FakeListLLM(responses=replies), n=1).instructions[1:] == replies[2:]
 
 
+def test_an_answer_to_the_instruction_is_no_paraphrase():
+    replies = ["The ticket should go to the most suitable team.", "Command: Name the team for this ticket."]
+    reworded = classifier().with_paraphrases(FakeListLLM(responses=replies), n=1)
+    assert reworded.instructions[1:] == ["Name the team for this ticket."]
+
+
 def test_a_task_may_itself_be_about_paraphrases():
     original = classifier(labels=[True, False], instructions="Is the second sentence a paraphrase of the first?")
     replies = ["Do the two sentences have the same meaning?"]
