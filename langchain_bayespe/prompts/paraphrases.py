@@ -141,6 +141,7 @@ def _lines(reply: str, request: str) -> list[str]:
     """The lines of a reply that could be an instruction. Local pipelines echo the request first."""
     answer = re.sub(r"(?s)^.*</think>|<\|[^|]*\|>\w*", "\n", reply.rpartition(request)[2])
     answer = re.sub(r"(?im)^(sure|certainly|of course|okay|here)\b[^:\n]*:", "", answer)
+    answer = re.sub(r"(?im)^[^:\n]*\bask the classifier\b[^:\n]*:", "", answer)
     lines = (_ORNAMENT.sub("", line).strip(" *\"'`\u201c\u201d") for line in answer.splitlines())
     return [line for line in lines if line and not _CHATTER.search(line)]
 

@@ -36,9 +36,13 @@ def test_questions_off_the_subject_are_no_paraphrases():
 
 
 def test_an_answer_to_the_instruction_is_no_paraphrase():
-    replies = ["The ticket should go to the most suitable team.", "Command: Name the team for this ticket."]
-    reworded = classifier().with_paraphrases(FakeListLLM(responses=replies), n=1)
-    assert reworded.instructions[1:] == ["Name the team for this ticket."]
+    replies = [
+        "The ticket should go to the most suitable team.",
+        "Command: Name the team for this ticket.",
+        'You could ask the classifier this: "Who should get the ticket?"',
+    ]
+    reworded = classifier().with_paraphrases(FakeListLLM(responses=replies), n=2)
+    assert reworded.instructions[1:] == ["Name the team for this ticket.", "Who should get the ticket?"]
 
 
 def test_a_task_may_itself_be_about_paraphrases():
