@@ -127,7 +127,12 @@ def test_another_model_is_refused(bayespe, saved, labelled, server):
 
 def start(server, *arguments):
     command = [sys.executable, "-m", "langchain_bayespe.cli", "predict", *arguments, "--model", f"tgi:{server.url}"]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    # A test run in the background ignores SIGINT, and its children would inherit that.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    finally:
+        signal.signal(signal.SIGINT, previous)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends signals")
