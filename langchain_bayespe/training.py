@@ -39,10 +39,10 @@ def fit_unlabelled(snapshot: Snapshot, inputs: list[Any]) -> State:
         )
     if not inputs:
         raise InputError("Fitting without labels needs inputs; got none.")
-    shown = snapshot.ensemble.setup.demonstrations
-    fields = shown.fields if shown and shown.fields is not None else field_names(inputs[0])
+    unfitted = replace(snapshot.ensemble, fit=None)
+    fields = field_names(inputs[0]) if unfitted.fields is None else unfitted.fields
     texts = to_texts(inputs, fields)
-    learnt = runtime.run(replace(snapshot.ensemble, fit=None).learn(texts, None, fields))
+    learnt = runtime.run(unfitted.learn(texts, None, fields))
     return _fitted(snapshot, learnt, list(map(fingerprint, texts)))
 
 
