@@ -19,7 +19,7 @@ def by_label(probabilities: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 if __name__ == "__main__":
     parser = command_line(__doc__)
-    parser.add_argument("--rows", type=int, default=120)
+    parser.add_argument("--rows", type=int, default=60)
     parser.add_argument("--tasks", nargs="+", default=FAIR_TASKS)
     parser.add_argument("--no-peer", action="store_true", help="leave out anyjev, whose answers are not cached")
     arguments = parser.parse_args()
