@@ -5,6 +5,7 @@ import math
 import random
 import re
 import zlib
+from dataclasses import replace
 
 import numpy as np
 from langchain_core.embeddings import Embeddings
@@ -97,3 +98,14 @@ class WordEmbeddings(Embeddings):
 
     def embed_documents(self, texts):
         return [self.embed_query(text) for text in texts]
+
+
+class NoisyModel(FakeModel):
+    """Each prompt adds noise of its own to the answer, so that several are worth asking."""
+
+    async def read(self, prompt, labels):
+        reading = await super().read(prompt, labels)
+        noisy = np.add(
+            reading.scores, np.random.default_rng(zlib.crc32(prompt.text.encode())).normal(0, 2, len(labels))
+        )
+        return replace(reading, scores=tuple(noisy - np.logaddexp.reduce(noisy)))

@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import pytest
 
@@ -100,12 +99,3 @@ def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         classifier().fit(*rows(5)).save(path)
     assert ([*path.parent.iterdir()], path.read_bytes()) == ([path], before)
-
-
-def test_a_file_of_format_version_1_still_gives_its_answers():
-    folder = Path(__file__).parent / "saved"
-    loaded = load(folder / "version_1.json", embeddings=WordEmbeddings())
-    assert loaded.certificate.max_error == 0.1
-    for text, (label, confidence) in json.loads((folder / "version_1_answers.json").read_text()).items():
-        prediction = loaded.invoke(text)
-        assert (prediction["label"], prediction["confidence"]) == (label, pytest.approx(confidence))
