@@ -20,17 +20,18 @@ from benchmarks.tasks import (
     load_task,
     print_table,
 )
-from langchain_bayespe import Transformers, runtime, selection
-from langchain_bayespe.prompts.inputs import CONTENT_FREE, to_text
+from langchain_bayespe import Transformers, selection
 from langchain_bayespe.prompts.variants import Example
+from langchain_bayespe.running import loop
 from langchain_bayespe.stats.bias import content_free_bias, fairness
+from langchain_bayespe.task.inputs import CONTENT_FREE, to_text
 
 STRATEGIES = ("Random", "Diverse", "Similar", "Top-2", "Top-4", "Greedy")
 
 
-async def one_seed(asker, task, embeddings, seed: int, rows: int) -> list[tuple[float, float, float]]:
+async def one_seed(prompter, task, embeddings, seed: int, rows: int) -> list[tuple[float, float, float]]:
     """For each strategy: accuracy, accuracy with contextual calibration, and fairness."""
-    variant, first = asker.variants[0], DEVELOPMENT + seed * rows
+    variant, first = prompter.variants[0], DEVELOPMENT + seed * rows
     texts, y = [to_text(each) for each in task.inputs[first : first + rows]], task.y[first : first + rows]
     offer = [
         Example(text=to_text(task.inputs[row]), label=task.y[row]) for row in random.Random(seed).sample(EXAMPLES, 8)
@@ -41,14 +42,14 @@ async def one_seed(asker, task, embeddings, seed: int, rows: int) -> list[tuple[
     fixed = {
         "Random": offer[:4],
         "Diverse": await selection.most_diverse(embeddings, offer, 4, seed),
-        "Top-2": await selection.top_fair(asker, variant, offer, 2),
-        "Top-4": await selection.top_fair(asker, variant, offer, 4),
-        "Greedy": await selection.greedy_fair(asker, variant, offer, 4),
+        "Top-2": await selection.top_fair(prompter, variant, offer, 2),
+        "Top-4": await selection.top_fair(prompter, variant, offer, 4),
+        "Greedy": await selection.greedy_fair(prompter, variant, offer, 4),
     }
     results = []
     for strategy in STRATEGIES:
         shown = (fixed.get(strategy) or [offer[place] for place in places] for places in nearest)
-        readings = await runtime.together(asker.read(variant, *pair) for pair in zip(asked, shown, strict=True))
+        readings = await loop.together(prompter.read(variant, *pair) for pair in zip(asked, shown, strict=True))
         free, scores = np.split(np.array([[reading.scores] for reading, _ in readings]), [len(CONTENT_FREE)])
         accuracies = [np.mean(each[:, 0].argmax(axis=1) == y) for each in (scores, scores - content_free_bias(free))]
         results.append((*accuracies, fairness(free)[0]))
@@ -62,9 +63,9 @@ if __name__ == "__main__":
     model, embeddings, results = Transformers(SMALL), RememberedEmbeddings(), {}
     for name in FAIR_TASKS:
         task = load_task(arguments.data, name)
-        asker = runtime.run(classifier_for(task, model, arguments.cache).snapshot().ensemble.asker())
+        prompter = loop.run(classifier_for(task, model, arguments.cache).ensemble.prompter())
         results[name] = np.array(
-            [runtime.run(one_seed(asker, task, embeddings, seed, arguments.rows)) for seed in range(5)]
+            [loop.run(one_seed(prompter, task, embeddings, seed, arguments.rows)) for seed in range(5)]
         )
     for column, title in enumerate(("Accuracy, %", "With contextual calibration")):
         table = [

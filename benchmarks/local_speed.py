@@ -21,9 +21,9 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks.tasks import timed
-from langchain_bayespe.backends.base import Reading
 from langchain_bayespe.backends.local import Transformers
 from langchain_bayespe.backends.local.onednn import lay_out_weights
+from langchain_bayespe.backends.reading import Reading
 from langchain_bayespe.prompts.prompt import Prompt
 
 Clock = Callable[[], float]

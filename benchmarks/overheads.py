@@ -15,7 +15,9 @@ from langchain_core.language_models import FakeListChatModel
 
 from benchmarks.tasks import print_table, timed
 from langchain_bayespe import BayesPEClassifier, Cascade, ConfidenceMiddleware, RAGGuard, evaluate, reply_check
-from langchain_bayespe.backends.base import ExactBackend, ModelIdentity, Reading
+from langchain_bayespe.backends.exact import ExactBackend
+from langchain_bayespe.backends.identity import ModelIdentity
+from langchain_bayespe.backends.reading import Reading
 
 NOISE = np.log(np.random.default_rng(0).dirichlet(np.ones(77), 1009) / 10)
 

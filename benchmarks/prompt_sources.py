@@ -8,11 +8,13 @@ from langchain_huggingface import ChatHuggingFace, HuggingFacePipeline
 
 from benchmarks.paper import compare
 from benchmarks.tasks import EXAMPLES, LARGE, SMALL, classifier_for, command_line, load_task, print_table
-from langchain_bayespe import Transformers, runtime
-from langchain_bayespe.asking import Examples
-from langchain_bayespe.prompts.labels import parse_labels
+from langchain_bayespe import Transformers
+from langchain_bayespe.ensemble.prompter import Examples
 from langchain_bayespe.prompts.variants import build_variants
+from langchain_bayespe.running import loop
 from langchain_bayespe.stats import metrics
+from langchain_bayespe.task.labels import parse_labels
+from langchain_bayespe.task.task import Task
 
 METRICS = {
     "NLL": metrics.nll,
@@ -29,7 +31,7 @@ def in_one_wording(instructions: list[str], labels: list[str], *, permuted: bool
     variants = []
     for seed, instruction in enumerate(instructions):
         order = random.Random(seed).sample(labels, len(labels)) if permuted else labels
-        variant = build_variants([instruction], parse_labels(order), input_first=False, use_codes=False)[0]
+        variant = build_variants([instruction], Task(parse_labels(order)), input_first=False, use_codes=False)[0]
         variants.append(variant.model_copy(update={"answers": tuple(labels)}))
     return variants
 
@@ -59,9 +61,11 @@ if __name__ == "__main__":
         "Proposed, zero-shot": (in_one_wording(proposed, task.labels), None),
     }
     inputs, y = task.inputs[: arguments.rows], task.y[: arguments.rows]
-    asker, table = runtime.run(classifier.snapshot().ensemble.asker()), []
+    prompter, table = loop.run(classifier.ensemble.prompter()), []
     for source, (variants, examples) in sources.items():
-        scores = runtime.run(replace(asker, variants=variants, examples=Examples(examples)).scores(inputs))
+        scores = loop.run(
+            replace(prompter, variants=variants, examples=Examples(examples)).record(inputs, readable=False)
+        ).scores
         results = compare(scores, y, METRICS.values())
         table += [[source, method, *np.asarray(values)] for method, values in results.items()]
     print_table(["Prompts", "Method", *METRICS], table)

@@ -7,12 +7,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 _NAMES_BY_MODULE = {
-    "backends.chat": ["ChatModel"],
+    "backends.remote.chat": ["ChatModel"],
     "backends.fake": ["FakeModel"],
     "backends.local": ["Transformers"],
-    "backends.openai": ["OpenAICompatible"],
-    "backends.tgi": ["TGI"],
-    "certification": ["Certificate"],
+    "backends.remote.openai": ["OpenAICompatible"],
+    "backends.remote.tgi": ["TGI"],
     "classifier": ["BayesPEClassifier"],
     "errors": [
         "BayesPEError",
@@ -25,33 +24,30 @@ _NAMES_BY_MODULE = {
         "ModelError",
         "ModelUnavailableError",
     ],
-    "evaluation": [
-        "Audit",
-        "BayesPEEstimator",
-        "Evaluation",
-        "Monitor",
-        "audit",
-        "evaluate",
-        "stability",
-        "suggest_rows",
-    ],
-    "prediction": ["Prediction"],
-    "routing.cascade": ["Cascade", "CascadePrediction"],
-    "routing.checks": ["answerable_check", "reply_check", "support_check"],
-    "routing.decisions": ["BayesPEDecisionModel"],
-    "routing.middleware": ["ConfidenceMiddleware"],
-    "routing.rag": ["RAGGuard", "RAGResult"],
+    "estimator": ["BayesPEEstimator"],
+    "evaluation.evaluate": ["evaluate"],
+    "evaluation.example_stability": ["stability"],
+    "evaluation.monitor": ["Monitor"],
+    "evaluation.results": ["Evaluation"],
+    "evaluation.suggestions": ["suggest_rows"],
+    "guarantee.audit": ["Audit", "audit"],
+    "guarantee.certificate": ["Certificate"],
+    "guards.cascade": ["Cascade", "CascadePrediction"],
+    "guards.checks": ["answerable_check", "reply_check", "support_check"],
+    "guards.decisions": ["BayesPEDecisionModel"],
+    "guards.middleware": ["ConfidenceMiddleware"],
+    "guards.rag": ["RAGGuard", "RAGResult"],
+    "task.prediction": ["Prediction"],
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 
 if TYPE_CHECKING:
     from langchain_bayespe import stats
-    from langchain_bayespe.backends.chat import ChatModel
     from langchain_bayespe.backends.fake import FakeModel
     from langchain_bayespe.backends.local import Transformers
-    from langchain_bayespe.backends.openai import OpenAICompatible
-    from langchain_bayespe.backends.tgi import TGI
-    from langchain_bayespe.certification import Certificate
+    from langchain_bayespe.backends.remote.chat import ChatModel
+    from langchain_bayespe.backends.remote.openai import OpenAICompatible
+    from langchain_bayespe.backends.remote.tgi import TGI
     from langchain_bayespe.classifier import BayesPEClassifier
     from langchain_bayespe.errors import (
         BayesPEError,
@@ -64,22 +60,20 @@ if TYPE_CHECKING:
         ModelError,
         ModelUnavailableError,
     )
-    from langchain_bayespe.evaluation import (
-        Audit,
-        BayesPEEstimator,
-        Evaluation,
-        Monitor,
-        audit,
-        evaluate,
-        stability,
-        suggest_rows,
-    )
-    from langchain_bayespe.prediction import Prediction
-    from langchain_bayespe.routing.cascade import Cascade, CascadePrediction
-    from langchain_bayespe.routing.checks import answerable_check, reply_check, support_check
-    from langchain_bayespe.routing.decisions import BayesPEDecisionModel
-    from langchain_bayespe.routing.middleware import ConfidenceMiddleware
-    from langchain_bayespe.routing.rag import RAGGuard, RAGResult
+    from langchain_bayespe.estimator import BayesPEEstimator
+    from langchain_bayespe.evaluation.evaluate import evaluate
+    from langchain_bayespe.evaluation.example_stability import stability
+    from langchain_bayespe.evaluation.monitor import Monitor
+    from langchain_bayespe.evaluation.results import Evaluation
+    from langchain_bayespe.evaluation.suggestions import suggest_rows
+    from langchain_bayespe.guarantee.audit import Audit, audit
+    from langchain_bayespe.guarantee.certificate import Certificate
+    from langchain_bayespe.guards.cascade import Cascade, CascadePrediction
+    from langchain_bayespe.guards.checks import answerable_check, reply_check, support_check
+    from langchain_bayespe.guards.decisions import BayesPEDecisionModel
+    from langchain_bayespe.guards.middleware import ConfidenceMiddleware
+    from langchain_bayespe.guards.rag import RAGGuard, RAGResult
+    from langchain_bayespe.task.prediction import Prediction
 else:
     # `import *` leaves out the names that need an extra.
     __all__ = sorted({"stats", *_MODULES} - {"BayesPEEstimator", "ConfidenceMiddleware"})

@@ -1,40 +1,48 @@
 """The Runnable that joins the parts."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from os import PathLike
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
-import numpy as np
 from langchain_core.embeddings import Embeddings
 from langchain_core.example_selectors import BaseExampleSelector
 from langchain_core.language_models import LanguageModelLike
 from langchain_core.runnables import Runnable, RunnableConfig
-from numpy.typing import NDArray
 
-from langchain_bayespe import runtime, saving, selection, training
-from langchain_bayespe.certification import Certificate
-from langchain_bayespe.errors import ConfigurationError, InputError, LoadError
-from langchain_bayespe.prediction import Prediction, to_prediction
+from langchain_bayespe.backends.adapters import as_backend
+from langchain_bayespe.ensemble import fitting, selection
+from langchain_bayespe.ensemble.serving import LABELLED, as_fitted, predict, replay, serve
+from langchain_bayespe.ensemble.state import Fit, Serving, Setup
+from langchain_bayespe.errors import ConfigurationError, InputError
+from langchain_bayespe.guarantee.certifiable import Certifiable
+from langchain_bayespe.guarantee.certificate import Certificate
+from langchain_bayespe.guarantee.ledger import Ledger
+from langchain_bayespe.guarantee.signatures import Signature
+from langchain_bayespe.guarantee.trial import MaxError
 from langchain_bayespe.prompts import paraphrases
 from langchain_bayespe.prompts.demonstrations import Demonstrations, NearestExamples, restore_selector
-from langchain_bayespe.prompts.inputs import ClassifierInput, as_list, fingerprint, to_text, to_texts
-from langchain_bayespe.prompts.labels import as_given
-from langchain_bayespe.prompts.rows import Rows
-from langchain_bayespe.routing.router import Router, conditional_edge
-from langchain_bayespe.settings import ClassifierSettings
-from langchain_bayespe.state import State
+from langchain_bayespe.router import Router, conditional_edge
+from langchain_bayespe.running import loop
+from langchain_bayespe.running.lists import as_list
+from langchain_bayespe.running.recheck import Recheck
+from langchain_bayespe.running.steps import Steps, on_loop
+from langchain_bayespe.settings import ClassifierSettings, State
 from langchain_bayespe.stats.arguments import check_whole
-from langchain_bayespe.steps import StepRunnable, Steps, all_or_raise, on_loop
-from langchain_bayespe.training import MaxError
-
-if TYPE_CHECKING:
-    from langchain_core.tools import BaseTool
+from langchain_bayespe.stats.arrays import Floats, Indices
+from langchain_bayespe.stats.conformal import conformal_cutoff
+from langchain_bayespe.stats.stored import KEEP_ARRAYS
+from langchain_bayespe.task.answers import Answers, Gate
+from langchain_bayespe.task.inputs import ClassifierInput, text_id, to_text, to_texts
+from langchain_bayespe.task.labels import as_given
+from langchain_bayespe.task.prediction import Prediction
+from langchain_bayespe.task.rows import Rows
+from langchain_bayespe.task.task import Task
 
 Inputs = Iterable[ClassifierInput]
 
 
-class BayesPEClassifier(StepRunnable[ClassifierInput, Prediction], ClassifierSettings):
+class BayesPEClassifier(Certifiable[ClassifierInput, Prediction], ClassifierSettings):
     """Asks a model one question under several prompts, and returns a calibrated `Prediction`.
 
     Example:
@@ -53,46 +61,23 @@ class BayesPEClassifier(StepRunnable[ClassifierInput, Prediction], ClassifierSet
     becomes a guess.
     """
 
-    def _steps(
-        self, inputs: list[ClassifierInput], configs: list[RunnableConfig]
-    ) -> Steps[list[Prediction | Exception]]:
-        snapshot = self.snapshot()
-        ensemble, certificate, thresholds = snapshot.ensemble, snapshot.certificate, snapshot.thresholds
-        results: dict[int, Prediction | Exception] = {}
-        texts: dict[int, str] = {}
-        for row, input_ in enumerate(inputs):
-            try:
-                texts[row] = to_text(input_, ensemble.fields)
-            except InputError as error:
-                results[row] = error
-        if texts:
-            outcomes = yield from on_loop(ensemble.outcomes([*texts.values()], [configs[row] for row in texts]))
-            labels = snapshot.label_values
-            cutoff = certificate.candidate_cutoff if certificate else None
-            calibrated = bool(ensemble.fit and any(ensemble.fit.label_counts))
-            for row, outcome in zip(texts, outcomes, strict=True):
-                if isinstance(outcome, Exception):
-                    results[row] = outcome
-                else:
-                    results[row] = to_prediction(outcome, labels, thresholds, cutoff, calibrated=calibrated)
-        return [results[row] for row in range(len(inputs))]
-
-    def predict_proba(self, inputs: Inputs) -> NDArray[np.float64]:
+    def predict_proba(self, inputs: Inputs) -> Floats:
         """The probabilities that `batch` gives, as an array [inputs, labels] in the labels' order."""
-        ensemble = self.snapshot().ensemble
-        outcomes = all_or_raise(runtime.run(ensemble.outcomes(to_texts(as_list(inputs), ensemble.fields))))
-        return np.array([outcome.probabilities for outcome in outcomes]).reshape(-1, len(ensemble.setup.labels))
+        served, _ = loop.run(serve(self.ensemble, self._texts(inputs), stop_on_error=True))
+        return served.answers.probabilities
 
-    def label_scores(self, inputs: Inputs) -> NDArray[np.float64]:
+    def label_scores(self, inputs: Inputs) -> Floats:
         """Every prompt's log-probabilities [inputs, prompts, labels], as `stats.fit_combiner` takes them."""
-        ensemble = self.snapshot().ensemble
-        texts = to_texts(as_list(inputs), ensemble.fields)
-        return runtime.run(runtime.run(ensemble.asker()).scores(texts))
+        texts = self._texts(inputs)
+        return loop.run(loop.run(self.ensemble.prompter()).record(texts, readable=False)).scores
+
+    def _texts(self, inputs: Inputs) -> list[str]:
+        return to_texts(as_list(inputs), self.task.fields)
 
     def render(self, input: ClassifierInput) -> list[str]:
         """Each prompt for this input, as text, before the model's chat template is applied."""
-        ensemble = self.snapshot().ensemble
-        text, variants = to_text(input, ensemble.fields), runtime.run(ensemble.variants())
+        ensemble = self.ensemble
+        text, variants = to_text(input, ensemble.task.fields), loop.run(ensemble.variants())
         shown = ensemble.examples.for_input(text, range(len(variants)), hide_self=False)
         return [variant.render(text, examples).text for variant, examples in zip(variants, shown, strict=True)]
 
@@ -104,8 +89,12 @@ class BayesPEClassifier(StepRunnable[ClassifierInput, Prediction], ClassifierSet
         max_error: MaxError | None = None,
         confidence_level: float = 0.9,
         seed: int = 0,
+        groups: Iterable[Any] | None = None,
     ) -> Self:
-        """Learn how to combine the prompts, in place, dropping any certificate. About 50 rows are enough.
+        """Learn how to combine the prompts, in place. About 50 rows are enough.
+
+        A classifier that was certified then refuses to answer, until it is certified again. If anything fails, it
+        answers as it did before.
 
         Args:
             inputs: The rows' inputs.
@@ -113,26 +102,28 @@ class BayesPEClassifier(StepRunnable[ClassifierInput, Prediction], ClassifierSet
                 label mix `class_prior`, which must be set.
             max_error: Also certify: a random quarter of the rows is fitted on, and the rest held out.
             confidence_level: As in `certify`.
-            seed: Decides that split.
+            seed: Decides which rows are fitted on and which are held out.
+            groups: Each row's thread or customer. A group is never split between fitting and certifying.
 
-        If anything fails, the classifier answers as it did before.
+        Returns:
+            The classifier itself.
         """
-        snapshot = self._unchecked()
-        if labels is None:
-            if max_error is not None:
-                raise ConfigurationError("max_error needs labelled rows. Pass labels too.")
-            self.state = training.fit_unlabelled(snapshot, as_list(inputs))
-            return self
-        setup = snapshot.ensemble.setup
-        rows = Rows.parse(inputs, labels, setup.labels, setup.demonstrations.fields if setup.demonstrations else None)
-        if max_error is None:
-            self.state = training.fit(snapshot, rows)
-        else:
-            self.state = training.fit_and_certify(snapshot, rows, max_error, confidence_level, seed, self._note)
+        if labels is None and max_error is not None:
+            raise ConfigurationError("max_error needs labelled rows. Pass labels too.")
+        rows = self.ledger.with_origins(self._derived.ensemble.with_fit(None).task.rows(inputs, labels, groups))
+        if labels is not None:
+            return self._fit(rows, max_error, confidence_level, seed)
+        self._adopt(self._with_fit(loop.run(fitting.fit_unlabelled(self._derived.ensemble, rows)), rows))
         return self
 
     def certify(
-        self, inputs: Inputs, labels: Iterable[Any], *, max_error: MaxError, confidence_level: float = 0.9
+        self,
+        inputs: Inputs,
+        labels: Iterable[Any],
+        *,
+        max_error: MaxError,
+        confidence_level: float = 0.9,
+        groups: Iterable[Any] | None = None,
     ) -> Certificate:
         """Set the threshold so that at most `max_error` of the accepted answers are wrong.
 
@@ -141,19 +132,16 @@ class BayesPEClassifier(StepRunnable[ClassifierInput, Prediction], ClassifierSet
             labels: Their true labels.
             max_error: One target, or `{label: target}` for every label (`None`: never accept it).
             confidence_level: The probability, over the draw of the rows, that the promise holds.
+            groups: Each row's thread or customer. The rows of a group count as one draw from traffic.
+
+        Returns:
+            The certificate, which is also kept as `.certificate`.
 
         Raises:
             CertificationError: The rows were used before, or no threshold qualifies. The message says
                 how many more rows, or which target, would do.
         """
-        snapshot = self.snapshot()
-        rows = Rows.parse(inputs, labels, snapshot.ensemble.setup.labels, snapshot.ensemble.fields)
-        self.state = state = training.certify(snapshot, rows, max_error, confidence_level, self._note)
-        assert state.certificate
-        return state.certificate
-
-    def _note(self, **entries: Any) -> None:
-        self.state = self.state.noting(**entries)
+        return self._certify(self.parse_rows(inputs, as_list(labels), groups), max_error, confidence_level)
 
     def route(self, branches: Mapping[Any, Any], *, on_abstain: Any = None) -> Runnable[Any, Any]:
         """A chain that hands each input, unchanged, to its label's runnable, or to `on_abstain`."""
@@ -178,7 +166,7 @@ class BayesPEClassifier(StepRunnable[ClassifierInput, Prediction], ClassifierSet
     def with_paraphrases(self, llm: LanguageModelLike, n: int = 5, *, seed: int = 0) -> Self:
         """An unfitted copy with `n` more instructions, reworded by any LangChain model."""
         check_whole("seed", seed, 0)
-        written = paraphrases.paraphrase(llm, self.instructions, self._unchecked().ensemble.setup.labels, n, seed)
+        written = paraphrases.paraphrase(llm, self.instructions, self.task.labels, n, seed)
         return self._unfitted(instructions=[*self.instructions, *written])
 
     def with_proposed_instructions(
@@ -192,15 +180,15 @@ class BayesPEClassifier(StepRunnable[ClassifierInput, Prediction], ClassifierSet
         seed: int = 0,
     ) -> Self:
         """An unfitted copy with the `keep` likeliest of its instructions and of `n` inferred from the rows."""
-        ensemble = self._unfitted().snapshot().ensemble
-        rows = Rows.parse(inputs, labels, ensemble.setup.labels, ensemble.fields)
+        ensemble = self._unfitted().ensemble
+        rows = ensemble.task.rows(inputs, as_list(labels))
         check_whole("keep", keep)
         check_whole("seed", seed, 0)
         if not rows.texts:
             raise ConfigurationError("Proposing instructions needs labelled rows; got none.")
         proposed = paraphrases.propose(llm, self.instructions, ensemble.setup.labels, rows, n, seed)
-        ranked = runtime.run(selection.rank_instructions(ensemble, [*self.instructions, *proposed], rows))
-        return self._unfitted(taught=rows.fingerprints, instructions=ranked[:keep])
+        ranked = loop.run(selection.rank_instructions(ensemble, [*self.instructions, *proposed], rows))
+        return self._unfitted(rows, instructions=ranked[:keep])
 
     def with_demonstrations(
         self,
@@ -226,35 +214,31 @@ class BayesPEClassifier(StepRunnable[ClassifierInput, Prediction], ClassifierSet
             selector: A LangChain example selector to use instead of rows and a strategy.
             seed: Decides every random choice.
         """
-        ensemble = self._unfitted(demonstrations=None, example_selector=None).snapshot().ensemble
-        rows = Rows.parse(inputs, labels, ensemble.setup.labels)
+        ensemble = self._unfitted(demonstrations=None, example_selector=None).ensemble
+        rows = ensemble.task.rows(inputs, as_list(labels))
         embeddings = embeddings or self.embeddings
         if selector is None:
-            chosen = runtime.run(selection.choose(ensemble, rows, strategy, k, candidates, embeddings, seed))
+            chosen = loop.run(selection.choose(ensemble, rows, strategy, k, candidates, embeddings, seed))
             if strategy == "similar" and embeddings:
-                selector = NearestExamples(chosen, ensemble.setup.labels, embeddings)
+                selector = NearestExamples(chosen, ensemble.task, embeddings)
         elif rows.texts or strategy != "random":
             raise ConfigurationError("A selector brings its own examples. Pass it without rows or a strategy.")
         else:
             check_whole("k", k)
             chosen = Demonstrations(strategy="selector", k=k)
         if selector is not None:
-            chosen = chosen.signed(selector, ensemble.setup.labels)
-        taught = [fingerprint(example.text) for example in chosen.pool]
-        return self._unfitted(taught=taught, demonstrations=chosen, example_selector=selector)
+            chosen = chosen.signed(selector, ensemble.task)
+        considered = {example.text for example in chosen.pool}
+        pool = [row for row, text in enumerate(rows.texts) if text in considered]
+        # On their own, since finding the relations among all the rows takes far longer than choosing a few.
+        selected = ensemble.task.rows([rows.inputs[row] for row in pool])
+        return self._unfitted(selected, demonstrations=chosen, example_selector=selector)
 
-    def _unfitted(self, taught: Iterable[str] = (), **changes: Any) -> Self:
-        ledger = self.state.ledger.teach(taught).model_copy(update={"fitted": frozenset()})
-        return type(self)(**{**dict(self), **changes, "state": State(ledger=ledger)})
-
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write the settings, the fit and the certificate to one JSON file, atomically."""
-        snapshot = self.snapshot()
-        state = snapshot.state.model_copy(update={"certificate": snapshot.certificate})
-        setup, serving = snapshot.ensemble.setup, snapshot.ensemble.serving
-        only_pick = isinstance(self.example_selector, NearestExamples) and self.embeddings is None
-        saved = saving.Saved(name=self.name, setup=setup, serving=serving, state=state, embeddings_only_pick=only_pick)
-        saving.write(Path(path), saved)
+    def _unfitted(self, selected: Rows | None = None, **changes: Any) -> Self:
+        """It keeps any certificate, which it has then lost, so that it can't answer everything unnoticed."""
+        no_rows = self.task.rows([])
+        ledger = self.ledger.with_selected(selected or no_rows).with_fitted(no_rows)
+        return type(self)(**{**dict(self), **changes, "state": State(ledger=ledger, certificate=self._issued)})
 
     @classmethod
     def load(
@@ -271,48 +255,149 @@ class BayesPEClassifier(StepRunnable[ClassifierInput, Prediction], ClassifierSet
         Raises:
             LoadError: The file is damaged or too new, or the model or the embeddings are different ones.
         """
-        saved = saving.read(Path(path))
-        setup, fit = saved.setup, saved.state.fit
-        try:
-            selector = restore_selector(setup.demonstrations, setup.labels, embeddings, selector)
-            is_member = fit.embeddings if fit and any(fit.label_counts) else setup.method == "calibrated"
-            classifier = cls(
-                **(dict(setup) | dict(saved.serving) | as_given(setup.labels, saved.serving.class_prior)),
-                name=saved.name,
-                state=saved.state,
-                model=model,
-                embeddings=embeddings if is_member and not saved.embeddings_only_pick else None,
-                example_selector=selector,
-                cache=cache,
-            )
-            if fit:
-                runtime.run(classifier.snapshot().ensemble.asker())
-        except ConfigurationError as error:
-            raise LoadError(f"Can't load {path}. {error}") from None
+        return cls._load(
+            path, "classifier", partial(cls.restore, model=model, embeddings=embeddings, selector=selector, cache=cache)
+        )
+
+    @classmethod
+    def restore(
+        cls,
+        stored: dict[str, Any],
+        *,
+        model: Any,
+        embeddings: Embeddings | None,
+        selector: BaseExampleSelector | None,
+        cache: bool | str | PathLike[str],
+    ) -> Self:
+        """From its part of a saved file."""
+        setup, serving = Setup.model_validate(stored["setup"]), Serving.model_validate(stored["serving"])
+        fit = stored["fit"] and stored["fit"] | {"setup": setup}
+        state = State(fit=fit, certificate=stored["certificate"], ledger=stored["ledger"])
+        fit, task = state.fit, Task(setup.labels)
+        is_member = "embeddings" in fit.members if fit and fit.is_labelled else setup.method == "calibrated"
+        classifier = cls(
+            **(dict(setup) | dict(serving) | as_given(setup.labels, serving.class_prior)),
+            name=stored["name"],
+            state=state,
+            model=as_backend(model).matching(fit.model) if fit else model,
+            embeddings=embeddings if is_member and not stored["embeddings_only_pick"] else None,
+            example_selector=restore_selector(
+                setup.demonstrations, stored["selector_signature"], task, embeddings, selector
+            ),
+            cache=cache,
+        )
+        if fit:
+            loop.run(classifier.ensemble.prompter())
         return classifier
 
-    def as_tool(
-        self,
-        args_schema: Any = None,
-        *,
-        name: str | None = None,
-        description: str | None = None,
-        arg_types: dict[str, type] | None = None,
-    ) -> "BaseTool":
-        """A tool that takes `text`, or the named fields that the classifier was fitted on."""
-        snapshot = self.snapshot()
-        choices = ", ".join(map(str, snapshot.label_values))
-        gives = f"Gives one of {choices} and a confidence, or no label if unsure."
-        name, description = name or self.get_name(), description or f"{self.instructions[0]} {gives}"
-        if args_schema or (arg_types := arg_types or dict.fromkeys(snapshot.ensemble.fields or (), str)):
-            return super().as_tool(args_schema, name=name, description=description, arg_types=arg_types)
-        from langchain_core.tools import StructuredTool
+    def _stored(self) -> tuple[str, dict[str, Any]]:
+        ensemble, selector = self.ensemble, self.example_selector
+        shown, fit = ensemble.setup.demonstrations, ensemble.fit
+        return "classifier", {
+            "name": self.name,
+            "setup": ensemble.setup.model_dump(),
+            "serving": ensemble.serving.model_dump(),
+            "fit": fit and fit.model_dump(exclude={"setup"}, context=KEEP_ARRAYS),
+            **self.state.model_dump(exclude={"fit"}),
+            "embeddings_only_pick": isinstance(selector, NearestExamples) and self.embeddings is None,
+            "selector_signature": shown.signed(selector, ensemble.task).signature if shown and selector else "",
+        }
 
-        # LangChain's own conversion would show the model an argument called "__arg1".
-        def classify(text: str) -> Prediction:
-            return self.invoke(text)
+    # What `Certifiable` builds on
 
-        async def aclassify(text: str) -> Prediction:
-            return await self.ainvoke(text)
+    @property
+    def task(self) -> Task:
+        return self._derived.ensemble.task
 
-        return StructuredTool.from_function(classify, aclassify, name, description)
+    @property
+    def ledger(self) -> Ledger:
+        return self.state.ledger
+
+    @property
+    def label_mix(self) -> Sequence[float] | None:
+        return self._derived.ensemble.serving.class_prior
+
+    @property
+    def _policy(self) -> str:
+        return self._derived.policy
+
+    @property
+    def _issued(self) -> Certificate | None:
+        return self.state.certificate
+
+    @property
+    def _floor(self) -> float | None:
+        return self.min_confidence
+
+    @property
+    def _watched(self) -> Mapping[str, Recheck[Signature]]:
+        return self._derived.watched
+
+    def _respond(
+        self, inputs: list[ClassifierInput], configs: list[RunnableConfig], gate: Gate
+    ) -> Steps[list[Prediction | Exception]]:
+        ensemble = self.ensemble
+        results: dict[int, Prediction | Exception] = {}
+        texts: dict[int, str] = {}
+        for row, input_ in enumerate(inputs):
+            try:
+                texts[row] = to_text(input_, ensemble.task.fields)
+            except InputError as error:
+                results[row] = error
+        if texts:
+            predictions = yield from on_loop(
+                predict(ensemble, [*texts.values()], [configs[row] for row in texts], gate)
+            )
+            results.update(zip(texts, predictions, strict=True))
+        return [results[row] for row in range(len(inputs))]
+
+    def answer_rows(self, rows: Rows) -> tuple[Answers, Indices]:
+        served, _ = loop.run(serve(self.ensemble, rows.texts, [LABELLED] * len(rows), stop_on_error=True))
+        return served.answers, rows.y
+
+    def describe_rows(self, rows: Rows) -> tuple[Floats, Floats]:
+        ensemble = loop.run(fitting.ready(self.ensemble))
+        recording = loop.run(ensemble.record(rows.texts))
+        scores = recording.scores - recording.scores.mean(axis=2, keepdims=True)
+        points = recording.members["embeddings"].rows if self.embeddings else scores.reshape(len(rows), -1)
+        return replay(ensemble.policy, as_fitted(ensemble, recording)).probabilities, points
+
+    @property
+    def labelled_ids(self) -> frozenset[str]:
+        shown = self.demonstrations.pool if self.demonstrations else ()
+        return super().labelled_ids.union(text_id(example.text) for example in shown)
+
+    def fitted_copy(self, rows: Rows) -> Self:
+        return self._with_fit(loop.run(fitting.fit_labelled(self._derived.ensemble, rows)), rows)
+
+    def _with_fit(self, fit: Fit, rows: Rows) -> Self:
+        twin = self._copy()
+        twin._update(fit=fit, ledger=self.ledger.with_fitted(rows))
+        return twin
+
+    def _copy(self) -> Self:
+        self._derived  # noqa: B018 (derived once here, and not by every copy)
+        return self.model_copy()
+
+    def _pinned_copy(self) -> Self:
+        twin = self._copy()
+        twin._update(fit=loop.run(fitting.ready(self.ensemble)).fit)
+        return twin
+
+    def _adopt(self, copy: Self) -> None:
+        self.state = copy.state
+
+    def _issue(self, certificate: Certificate | None) -> None:
+        self._update(certificate=certificate)
+
+    def _amend(self, change: Callable[[Ledger], Ledger]) -> None:
+        self._update(ledger=change(self.ledger))
+
+    def _update(self, **changes: Any) -> None:
+        self.state = self.state.model_copy(update=changes)
+
+    def _candidate_cutoff(self, answers: Answers, y: Indices, max_error: float) -> float:
+        return conformal_cutoff(answers.probabilities, y, 1 - max_error)
+
+    def _tool_description(self) -> str:
+        return f"{self.instructions[0]} {super()._tool_description()}"

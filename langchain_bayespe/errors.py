@@ -1,17 +1,38 @@
 """The errors that this library raises."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
 
 class BayesPEError(Exception):
     """The base of every error that this library raises."""
 
-    fingerprint = ""
-    """That of the input that was being asked about, by which a caller can tell its row."""
+    row: int | None = None
+    """The position of the row that it is about, among those that were passed."""
 
     place = ""
-    """That row, for the message."""
+    """What the message calls that row, if not by its position."""
 
     def __str__(self) -> str:
-        return f"{self.place}: {super().__str__()}" if self.place else super().__str__()
+        return super().__str__() if self.row is None else f"{self.place or f'Row {self.row}'}: {super().__str__()}"
+
+
+def at_row(error: Exception, row: int) -> Exception:
+    """The error, naming its row if it is one of this library's."""
+    if isinstance(error, BayesPEError):
+        error.row = row
+    return error
+
+
+@contextmanager
+def renumbering(positions: Sequence[int]) -> Iterator[None]:
+    """Have an error about one of some rows name it by its position among all."""
+    try:
+        yield
+    except BayesPEError as error:
+        if error.row is not None:
+            error.row = positions[error.row]
+        raise
 
 
 class ConfigurationError(BayesPEError, ValueError):
@@ -63,4 +84,4 @@ class CertificationError(BayesPEError):
 
 
 class LoadError(BayesPEError):
-    """A saved classifier is damaged, too new, or was fitted with another model."""
+    """A saved file is damaged, too new, or was fitted with another model."""

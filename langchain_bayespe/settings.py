@@ -2,8 +2,9 @@
 
 import operator
 from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 from langchain_core.embeddings import Embeddings
@@ -12,56 +13,53 @@ from langchain_core.runnables import RunnableSerializable
 from pydantic import ConfigDict, Field, PrivateAttr, ValidationError, field_validator, model_validator
 
 from langchain_bayespe.backends.adapters import as_backend
-from langchain_bayespe.certification import Certificate
-from langchain_bayespe.ensemble import Ensemble
+from langchain_bayespe.ensemble.ensemble import Ensemble
+from langchain_bayespe.ensemble.members import members_at_hand
+from langchain_bayespe.ensemble.members.base import Resources
+from langchain_bayespe.ensemble.state import Fit, Serving, Setup
 from langchain_bayespe.errors import ConfigurationError
-from langchain_bayespe.prediction import Prediction
-from langchain_bayespe.prompts.demonstrations import Demonstrations
-from langchain_bayespe.prompts.inputs import ClassifierInput, as_list
-from langchain_bayespe.prompts.labels import by_label, parse_labels
+from langchain_bayespe.guarantee.certificate import Certificate
+from langchain_bayespe.guarantee.ledger import Ledger
+from langchain_bayespe.guarantee.signatures import Signature, probe
+from langchain_bayespe.prompts.demonstrations import Demonstrations, select, visible_examples
 from langchain_bayespe.prompts.variants import count_variants
-from langchain_bayespe.state import Serving, Setup, State
+from langchain_bayespe.running.lists import as_list
+from langchain_bayespe.running.recheck import Recheck
 from langchain_bayespe.stats import Method, fit_combiner
 from langchain_bayespe.stats.arguments import check_class_prior
-from langchain_bayespe.values import digest, explain
+from langchain_bayespe.storage.names import classifier_name
+from langchain_bayespe.task.inputs import ClassifierInput
+from langchain_bayespe.task.labels import parse_labels
+from langchain_bayespe.task.prediction import Prediction
+from langchain_bayespe.task.task import Task
+from langchain_bayespe.values import FrozenDict, FrozenList, Value, digest, explain
 
 MAX_INSTRUCTIONS = 200
+_PROBED_LABELS = 5
 
 
-class Snapshot(NamedTuple):
-    """The fields at one moment. A call works from one snapshot, whatever other threads change."""
+class State(Value):
+    """Everything that fitting and certifying leave behind. It is replaced whole, so that no thread sees half of it."""
 
+    fit: Fit | None = None
+
+    certificate: Certificate | None = None
+    """The latest, whether or not it still covers what is served."""
+
+    ledger: Ledger = Field(default_factory=Ledger)
+
+
+class _Derived(NamedTuple):
+    """What follows from the fields, until one of them is replaced."""
+
+    fields: tuple[Any, ...]
     ensemble: Ensemble
-    state: State
-
     policy: str
-    """Names the fit and the settings that are served."""
 
     stale: list[str]
     """The settings that have changed since the fit."""
 
-    @property
-    def certificate(self) -> Certificate | None:
-        issued = self.state.certificate
-        return issued if issued and issued.policy == self.policy and not self.stale else None
-
-    @property
-    def abstains(self) -> bool:
-        """Whether there is a threshold."""
-        return self.certificate is not None or self.ensemble.serving.min_confidence is not None
-
-    @property
-    def label_values(self) -> list[Any]:
-        return [label.value for label in self.ensemble.setup.labels]
-
-    @property
-    def thresholds(self) -> list[float]:
-        """The confidence from which each label is accepted."""
-        certificate = self.certificate
-        if certificate and certificate.by_label:
-            return [np.inf if each.threshold is None else each.threshold for each in certificate.by_label]
-        common = certificate.threshold if certificate else self.ensemble.serving.min_confidence
-        return [common or 0.0] * len(self.ensemble.setup.labels)
+    watched: dict[str, Recheck[Signature]]
 
 
 class ClassifierSettings(RunnableSerializable[ClassifierInput, Prediction]):
@@ -119,7 +117,7 @@ class ClassifierSettings(RunnableSerializable[ClassifierInput, Prediction]):
     state: State = Field(default_factory=State, repr=False)
     """Set by `fit` and `certify`."""
 
-    _last: tuple[tuple[Any, ...], Snapshot] | None = PrivateAttr(default=None)
+    _last: _Derived | None = PrivateAttr(default=None)
 
     def __init__(self, **fields: Any) -> None:
         try:
@@ -143,14 +141,14 @@ class ClassifierSettings(RunnableSerializable[ClassifierInput, Prediction]):
     def _as_backend(cls, model: Any) -> Any:
         return as_backend(model)
 
-    @field_validator("labels")
+    @field_validator("labels", "instructions", "class_prior")
     @classmethod
-    def _own_labels(cls, labels: Any) -> Any:
-        if isinstance(labels, Mapping):
-            return dict(labels)
-        # Anything else is left for parse_labels to refuse.
-        ordered = isinstance(labels, Iterable) and not isinstance(labels, str | set | frozenset)
-        return as_list(labels) if ordered else labels
+    def _frozen(cls, given: Any) -> Any:
+        if isinstance(given, Mapping):
+            return FrozenDict(given)
+        # Anything else is left to be refused with its own message.
+        ordered = isinstance(given, Iterable) and not isinstance(given, str | set | frozenset)
+        return FrozenList(as_list(given)) if ordered else given
 
     @field_validator("instructions", mode="before")
     @classmethod
@@ -166,22 +164,23 @@ class ClassifierSettings(RunnableSerializable[ClassifierInput, Prediction]):
             raise ConfigurationError(f'embeddings= needs method="calibrated"; got {self.method!r}.')
         if self.example_selector is not None and self.demonstrations is None:
             raise ConfigurationError("Pass an example selector through with_demonstrations(selector=...).")
-        self._unchecked()
+        self._derived  # noqa: B018 (it checks the labels and the prior)
         return self
 
-    def _unchecked(self) -> Snapshot:
-        values = tuple(self.__dict__.values())
-        last = self._last
-        if last is None or not all(map(operator.is_, values, last[0])):
-            self._last = last = values, self._take_snapshot()
-        return last[1]
+    @property
+    def _derived(self) -> _Derived:
+        fields, private = tuple(self.__dict__.values()), cast(dict[str, Any], self.__pydantic_private__)
+        last: _Derived | None = private["_last"]
+        if last is None or not all(map(operator.is_, fields, last.fields)):
+            private["_last"] = last = self._derive(fields)
+        return last
 
-    def _take_snapshot(self) -> Snapshot:
-        labels, state, prior = parse_labels(self.labels), self.state, self.class_prior
+    def _derive(self, fields: tuple[Any, ...]) -> _Derived:
+        task, fit, prior = Task(parse_labels(self.labels)), self.state.fit, self.class_prior
         if isinstance(prior, Mapping):
-            prior = by_label(labels, prior, what="class_prior")
+            prior = task.by_label(prior, "class_prior")
         setup = Setup(
-            labels=labels,
+            labels=task.labels,
             instructions=tuple(instruction.strip() for instruction in self.instructions),
             method=self.method,
             input_first=self.input_first,
@@ -190,41 +189,42 @@ class ClassifierSettings(RunnableSerializable[ClassifierInput, Prediction]):
         )
         serving = Serving(
             max_prompts=self.max_prompts,
-            class_prior=None if prior is None else check_class_prior(prior, len(labels)).round(12).tolist(),
+            class_prior=None if prior is None else check_class_prior(prior, len(task.labels)).round(12).tolist(),
             early_stop=self.early_stop,
             min_confidence=self.min_confidence,
         )
-        fit = state.fit
+        members = members_at_hand(Resources(self.model, self.embeddings)) if self.method == "calibrated" else {}
         stale = [name for name, value in setup if fit and value != getattr(fit.setup, name)]
-        if fit and any(fit.label_counts) and self.embeddings is not None and not fit.embeddings:
-            stale.append("embeddings")
-        ensemble = Ensemble(self.model, self.cache, self.embeddings, self.example_selector, setup, serving, fit)
-        served = fit.id if fit else digest(setup.model_dump_json(), repr(self.model))
-        return Snapshot(ensemble, state, policy_name(served, serving), stale)
-
-    def snapshot(self) -> Snapshot:
-        """The settings, the fit and the certificate as they are now, if they still belong together."""
-        snapshot = self._unchecked()
-        if snapshot.stale:
-            raise ConfigurationError(
-                f"The classifier's {' and '.join(snapshot.stale)} changed after fitting. Fit it again."
-            )
-        return snapshot
+        stale += [name for name in members if fit and fit.is_labelled and name not in fit.members]
+        if stale and fit and fit.is_blank:  # Nothing was learnt, so nothing is lost.
+            fit, stale = None, []
+        ensemble = Ensemble(self.model, self.cache, members, self.example_selector, setup, serving, fit)
+        selector = self.example_selector
+        watched = {"example selector": Recheck(partial(_sign, selector, ensemble.task))} if selector else {}
+        return _Derived(fields, ensemble, "" if stale else classifier_name(ensemble), stale, watched)
 
     @property
-    def certificate(self) -> Certificate | None:
-        """The certificate, for as long as it covers exactly what is served."""
-        return self._unchecked().certificate
+    def ensemble(self) -> Ensemble:
+        """The settings and the fit as they are now, if they still belong together."""
+        derived = self._derived
+        if derived.stale:
+            raise ConfigurationError(
+                f"The classifier's {' and '.join(derived.stale)} changed after fitting. Fit it again."
+            )
+        return derived.ensemble
 
     @property
     def weights(self) -> list[float]:
         """One weight for each prompt, in order; 0 for a prompt that is dropped."""
-        ensemble = self.snapshot().ensemble
+        ensemble = self.ensemble
         no_scores = np.empty((0, count_variants(self.instructions), len(ensemble.setup.labels)))
         combiner = ensemble.fit.combiner if ensemble.fit else fit_combiner(no_scores, [], self.method)
-        return list(ensemble.policy(combiner).weights)
+        return list(ensemble.serving.policy(combiner).weights)
 
 
-def policy_name(fit_id: str, serving: Serving) -> str:
-    """The same for the same fit served in the same way, in any process and release."""
-    return digest(fit_id, serving.max_prompts, serving.class_prior, serving.early_stop, serving.min_confidence)
+def _sign(selector: BaseExampleSelector, task: Task) -> Signature:
+    def picks(words: str) -> list[tuple[str, int]]:
+        return [(example.text, example.label) for example in select(selector, words, task)]
+
+    probes = tuple(probe(partial(picks, label.words), times=2) for label in task.labels[:_PROBED_LABELS])
+    return Signature(settings=digest(visible_examples(selector)), code=type(selector).__name__, probes=probes)

@@ -1,14 +1,40 @@
 """The base of what is saved, compared and hashed."""
 
 import hashlib
+from typing import Any, NoReturn, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
+
+T = TypeVar("T")
 
 
 class Value(BaseModel):
     """Immutable plain data."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+def _refuse_change(self: object, *_: object, **__: object) -> NoReturn:
+    raise TypeError("A setting can't be changed in place. Assign a new value to it instead.")
+
+
+class FrozenList(list[T]):
+    """A list that refuses changes."""
+
+    append = extend = insert = pop = remove = clear = sort = reverse = _refuse_change
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse_change
+
+    def __reduce__(self) -> tuple[type, tuple[list[T]]]:
+        return FrozenList, (list(self),)
+
+
+class FrozenDict(dict[Any, T]):
+    """A dict that refuses changes."""
+
+    update = setdefault = pop = popitem = clear = __setitem__ = __delitem__ = __ior__ = _refuse_change
+
+    def __reduce__(self) -> tuple[type, tuple[dict[Any, T]]]:
+        return FrozenDict, (dict(self),)
 
 
 def digest(*parts: object) -> str:

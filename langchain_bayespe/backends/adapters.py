@@ -7,7 +7,7 @@ from langchain_core.runnables import RunnableBinding
 
 from langchain_bayespe.backends.base import Backend
 from langchain_bayespe.backends.local import Transformers
-from langchain_bayespe.backends.tgi import TGI
+from langchain_bayespe.backends.remote.tgi import TGI
 from langchain_bayespe.errors import ConfigurationError
 
 
@@ -24,7 +24,7 @@ def as_backend(model: Any) -> Backend:
             return Transformers.from_model(inner.pipeline.model, inner.pipeline.tokenizer)
         if isinstance(inner, huggingface.HuggingFaceEndpoint):
             return _from_endpoint(inner)
-    from langchain_bayespe.backends.chat import ChatModel  # LangChain's chat models are slow to import.
+    from langchain_bayespe.backends.remote.chat import ChatModel  # LangChain's chat models are slow to import.
 
     try:
         return ChatModel(model)

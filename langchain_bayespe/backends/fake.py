@@ -4,11 +4,13 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from langchain_bayespe.backends.base import ExactBackend, ModelIdentity, Reading
+from langchain_bayespe.backends.exact import ExactBackend
+from langchain_bayespe.backends.identity import ModelIdentity
+from langchain_bayespe.backends.reading import Reading
 from langchain_bayespe.errors import ConfigurationError
-from langchain_bayespe.prompts.inputs import CONTENT_FREE
-from langchain_bayespe.prompts.labels import spelling_key, words_for
 from langchain_bayespe.prompts.prompt import Prompt
+from langchain_bayespe.task.inputs import CONTENT_FREE
+from langchain_bayespe.task.labels import spelling_key, words_for
 
 _FLOOR = 1e-9
 

@@ -46,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(args: Namespace) -> Any:
-    from langchain_bayespe.scoring.bulk import ON_TERMINALS, bar_options
+    from langchain_bayespe.running.bulk import ON_TERMINALS, bar_options
 
     if not sys.stderr.isatty():
         pace = {"delay": _LOG_SECONDS, "mininterval": _LOG_SECONDS, "maxinterval": _LOG_SECONDS}

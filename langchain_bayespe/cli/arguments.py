@@ -100,6 +100,7 @@ def _reading(parser: ArgumentParser, *, labelled: bool) -> None:
     add("--text-column", metavar="NAME", action="append", help="the text; repeat it for several named fields")
     if labelled:
         add("--label-column", metavar="NAME", help="the true labels")
+        add("--group-column", metavar="NAME", help="each row's thread or customer, whose rows count as one draw")
     add("--sheet", metavar="NAME", help="which sheet of a workbook")
     add("--header-row", metavar="N", type=_row, help="the row that names the columns; 0 if none does")
     add("--encoding", metavar="NAME", help="such as utf-8 or windows-1252")

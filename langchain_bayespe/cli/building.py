@@ -5,14 +5,18 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from langchain_bayespe.certification import split_rows
+from langchain_core.runnables import RunnableLambda
+
 from langchain_bayespe.classifier import BayesPEClassifier
 from langchain_bayespe.cli.console import note, some
 from langchain_bayespe.cli.models import open_embeddings, open_model
 from langchain_bayespe.cli.reading.labelled import Labelled, label_key
-from langchain_bayespe.cli.writer import as_writer
 from langchain_bayespe.errors import ConfigurationError
-from langchain_bayespe.prompts.labels import LabelValue
+from langchain_bayespe.guarantee.sampling import split_rows
+from langchain_bayespe.running import loop
+from langchain_bayespe.task.labels import LabelValue
+
+_MAX_TOKENS = 80
 
 
 def load_classifier(args: Namespace, cache: bool | Path) -> BayesPEClassifier:
@@ -53,12 +57,15 @@ def with_better_prompts(
 ) -> BayesPEClassifier:
     """The classifier with paraphrases and examples. With `hold_out`, most rows are kept from being examples."""
     if args.paraphrases:
-        classifier = classifier.with_paraphrases(as_writer(classifier.model, args), args.paraphrases)
+        # It decodes greedily, so a second run gets the same wordings and finds their scores in the cache.
+        model = classifier.model
+        writer: RunnableLambda[Any, str] = RunnableLambda(lambda request: loop.run(model.write(request, _MAX_TOKENS)))
+        classifier = classifier.with_paraphrases(writer, args.paraphrases)
         note("\n  ".join(["The instructions are:", *classifier.instructions]))
     if args.examples:
         pool = list(range(len(labels)))
         if hold_out:
-            pool, _ = split_rows(rows.fingerprints, frozenset(), seed=0)
+            pool = split_rows(classifier.parse_rows(rows.inputs, labels, rows.groups), seed=0)[0].positions
         classifier = classifier.with_demonstrations(
             [rows.inputs[row] for row in pool], [labels[row] for row in pool], args.examples, args.strategy or "random"
         )

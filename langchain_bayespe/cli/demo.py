@@ -8,7 +8,6 @@ from langchain_bayespe.classifier import BayesPEClassifier
 from langchain_bayespe.cli.console import Exit, note, show
 from langchain_bayespe.cli.models import open_embeddings, open_model
 from langchain_bayespe.errors import CertificationError
-from langchain_bayespe.prompts.labels import label_indices, parse_labels
 from langchain_bayespe.stats import fit_combiner, metrics
 
 _INSTRUCTION = "Which team should handle this support ticket?"
@@ -47,7 +46,7 @@ def run(args: Namespace) -> Exit:
 
 
 def _compare(triage: BayesPEClassifier, texts: list[str], labels: list[str]) -> None:
-    y = label_indices(parse_labels(_TEAMS), labels)
+    y = triage.task.rows(texts, labels).y
     fitting, held_out = triage.label_scores(texts[_FITTING]), triage.label_scores(texts[_HELD_OUT])
     methods = {
         "One raw prompt": fit_combiner(fitting[:, :1], y[_FITTING], "uniform").predict_proba(held_out[:, :1]),

@@ -11,25 +11,24 @@ from typing import Any
 
 from platformdirs import user_cache_path
 
-from langchain_bayespe.certification import reused_rows
 from langchain_bayespe.classifier import BayesPEClassifier
 from langchain_bayespe.cli.building import load_classifier, new_classifier, with_better_prompts
 from langchain_bayespe.cli.console import Exit, as_options, note, show, some
 from langchain_bayespe.cli.paths import check_outputs
 from langchain_bayespe.cli.reading.labelled import Labelled, read_labelled
 from langchain_bayespe.errors import ConfigurationError, InputError, ModelUnavailableError
-from langchain_bayespe.evaluation import Audit, Evaluation, audit, evaluate
+from langchain_bayespe.evaluation.evaluate import MAX_SEEN_SHARE, evaluate
 from langchain_bayespe.evaluation.folds import FOLDS
+from langchain_bayespe.evaluation.results import Evaluation
 from langchain_bayespe.extras import needs_extra
-from langchain_bayespe.prompts.labels import LabelValue
+from langchain_bayespe.guarantee.audit import Audit, audit
+from langchain_bayespe.task.labels import LabelValue
 from langchain_bayespe.values import digest
 
 _FITTING_OPTIONS = (
     *("instruction", "describe", "method", "max_prompts", "min_confidence"),
     *("class_prior", "examples", "strategy", "paraphrases"),
 )
-# Real traffic repeats a few texts. More than this is the fitting file itself.
-_MAX_SEEN_SHARE = 0.1
 
 
 def run(args: Namespace) -> Exit:
@@ -41,10 +40,14 @@ def run(args: Namespace) -> Exit:
     with _resumable(args) as cache:
         classifier, rows, labels = _saved(args, cache) if args.file else _new(args, cache)
         with rows.named_in_errors():
-            checked = audit(classifier, rows.inputs, labels) if classifier.certificate else None
+            checked = audit(classifier, rows.inputs, labels, groups=rows.groups) if classifier.certificate else None
             if checked:
                 _print(checked, args)
-            if checked and args.report and len(set(rows.fingerprints)) < FOLDS:
+            if (
+                checked
+                and args.report
+                and len(set(classifier.parse_rows(rows.inputs, None, rows.groups).relations.clusters)) < FOLDS
+            ):
                 note(f"No report was written: it takes at least {FOLDS} different texts.")
             elif args.report or not checked:
                 evaluation = _evaluate(classifier, rows, labels, args.max_error)
@@ -77,7 +80,7 @@ def _evaluate(
 ) -> Evaluation:
     """`evaluate`, in terms of options and the spreadsheet's rows."""
     target: dict[str, Any] = {} if max_error is None else {"max_error": max_error}
-    result = evaluate(classifier, rows.inputs, labels, **target)
+    result = evaluate(classifier, rows.inputs, labels, groups=rows.groups, **target)
     mistakes = [each.model_copy(update={"row": rows.numbers[each.row]}) for each in result.mistakes]
     return result.model_copy(update={"mistakes": mistakes, "verdict": as_options(result.verdict)})
 
@@ -102,18 +105,17 @@ def _saved(args: Namespace, cache: Path) -> tuple[BayesPEClassifier, Labelled, l
     classifier = load_classifier(args, cache)
     if classifier.certificate and args.max_error is not None:
         raise ConfigurationError(f"{args.file} is judged by its certificate. Leave out --max-error.")
-    ensemble = classifier.snapshot().ensemble
-    rows = _unseen(classifier, read_labelled(args, ensemble.fields))
+    rows = _unseen(classifier, read_labelled(args, classifier.task.fields))
     if not classifier.certificate:
         note(f"{args.file} has no certificate, so it is measured and can't fail.")
-    return classifier, rows, rows.known_labels(ensemble.setup.labels)
+    return classifier, rows, rows.known_labels(classifier.task.labels, may_be_new=classifier.certificate is not None)
 
 
 def _unseen(classifier: BayesPEClassifier, rows: Labelled) -> Labelled:
-    reused = set(reused_rows(rows.fingerprints, classifier.state.ledger.used))
+    reused = set(classifier.ledger.leakage(classifier.parse_rows(rows.inputs, None, rows.groups)).refused)
     unseen = [row not in reused for row in range(len(rows.numbers))]
     seen = [number for number, is_new in zip(rows.numbers, unseen, strict=True) if not is_new]
-    if len(seen) > _MAX_SEEN_SHARE * len(unseen):
+    if len(seen) > MAX_SEEN_SHARE * len(unseen):
         raise InputError(
             f"The classifier was fitted on {len(seen):,} rows of {rows.name}: {some(seen, 5)}. "
             "Evaluate it on other rows, or cross-validate with --instruction in place of FILE."

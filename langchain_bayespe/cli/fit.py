@@ -5,18 +5,15 @@ from argparse import Namespace
 from collections import Counter
 from pathlib import Path
 
-from pydantic import ValidationError
-
-from langchain_bayespe.certification import Ledger
 from langchain_bayespe.classifier import BayesPEClassifier
 from langchain_bayespe.cli.building import new_classifier, with_better_prompts
 from langchain_bayespe.cli.console import Exit, show
 from langchain_bayespe.cli.paths import check_outputs
 from langchain_bayespe.cli.reading.labelled import read_labelled
-from langchain_bayespe.errors import CertificationError, LoadError, ModelUnavailableError
-from langchain_bayespe.prompts.labels import LabelValue
-from langchain_bayespe.saving import write_atomically
-from langchain_bayespe.state import State
+from langchain_bayespe.errors import CertificationError, ModelUnavailableError
+from langchain_bayespe.guarantee.ledger import Try
+from langchain_bayespe.storage.file import read_tries, write_tries
+from langchain_bayespe.task.labels import LabelValue
 
 
 def run(args: Namespace) -> Exit:
@@ -29,14 +26,14 @@ def run(args: Namespace) -> Exit:
     # The guarantee allows for earlier tries on the same rows only if it knows of them.
     tries = unfinished / "tries.json"
     classifier = new_classifier(args, rows, labels, cache)
-    classifier.state = State(ledger=_read_ledger(tries))
+    classifier.resume_tries([Try.model_validate(each) for each in read_tries(tries)])
     try:
         with rows.named_in_errors():
             classifier = with_better_prompts(classifier, args, rows, labels, hold_out=args.max_error is not None)
-            classifier.fit(rows.inputs, labels, max_error=args.max_error)
+            classifier.fit(rows.inputs, labels, max_error=args.max_error, groups=rows.groups)
     except (CertificationError, ModelUnavailableError, KeyboardInterrupt) as error:
-        if spent := classifier.state.ledger.tries:
-            write_atomically(tries, Ledger(tries=spent).model_dump_json())
+        if spent := classifier.ledger.tries:
+            write_tries(tries, [each.model_dump() for each in spent])
         if cache.exists():
             error.add_note(f"Nothing was saved to {args.out}. The next run reuses the model's scores from {cache}.")
         raise
@@ -44,13 +41,6 @@ def run(args: Namespace) -> Exit:
     shutil.rmtree(unfinished, ignore_errors=True)
     _summarise(classifier, labels, args.out)
     return Exit.OK
-
-
-def _read_ledger(path: Path) -> Ledger:
-    try:
-        return Ledger.model_validate_json(path.read_bytes()) if path.exists() else Ledger()
-    except ValidationError:
-        raise LoadError(f"{path} is damaged. Delete it.") from None
 
 
 def _summarise(classifier: BayesPEClassifier, labels: list[LabelValue], path: Path) -> None:

@@ -8,10 +8,10 @@ from langchain_core.embeddings import Embeddings
 from pydantic import SecretStr
 
 from langchain_bayespe.backends.base import Backend
-from langchain_bayespe.backends.http import as_secret
 from langchain_bayespe.backends.local import Transformers
-from langchain_bayespe.backends.openai import OpenAICompatible
-from langchain_bayespe.backends.tgi import TGI
+from langchain_bayespe.backends.remote.http import as_secret
+from langchain_bayespe.backends.remote.openai import OpenAICompatible
+from langchain_bayespe.backends.remote.tgi import TGI
 from langchain_bayespe.cli.arguments import KEY_VARIABLE
 from langchain_bayespe.errors import ConfigurationError, ModelError
 from langchain_bayespe.extras import needs_extra

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 
 from langchain_bayespe.cli.reading.names import name_key
 from langchain_bayespe.cli.reading.rows import Row
-from langchain_bayespe.prediction import Prediction
-from langchain_bayespe.prompts.labels import LabelValue
+from langchain_bayespe.task.labels import LabelValue
+from langchain_bayespe.task.prediction import Prediction
 
 _FORMULA = re.compile(r"[\t\r]|[\s\x00]*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _NUMBER = re.compile(r"[+-]?[0-9.,]*[0-9]([eE][+-]?[0-9]+)?")

@@ -20,8 +20,8 @@ from langchain_bayespe.cli.reading.source import open_table
 from langchain_bayespe.cli.resuming import resume
 from langchain_bayespe.cli.streaming import Result, classify_rows
 from langchain_bayespe.errors import ConfigurationError, ModelError
-from langchain_bayespe.scoring.bulk import bar_options
-from langchain_bayespe.values import digest
+from langchain_bayespe.running.bulk import bar_options
+from langchain_bayespe.storage.names import output_stamp
 
 _OTHER_FORMATS = (".xlsx", ".xls", ".json", ".jsonl", ".tsv")
 
@@ -34,13 +34,11 @@ def run(args: Namespace) -> Exit:
         raise ConfigurationError(f"The output is CSV, so {args.out} would be misnamed. End it in .csv.")
     check_outputs(args)
     classifier = load_classifier(args, args.cache or False)  # Scores kept in memory would grow with the input.
-    snapshot = classifier.snapshot()
-    fields = snapshot.ensemble.fields
+    fields, gate = classifier.task.fields, classifier.gate
     with open_table(args, fields or ()) as table:
         texts = text_columns(table, args.text_column, fields)
-        cutoff = snapshot.certificate and snapshot.certificate.candidate_cutoff
-        stamp = digest(snapshot.policy, snapshot.thresholds, cutoff, texts.by_field)[:8]
-        layout = Layout(table.columns, stamp, snapshot.label_values if args.probabilities else ())
+        stamp = output_stamp(classifier.ensemble, gate, texts.by_field)
+        layout = Layout(table.columns, stamp, classifier.task.values if args.probabilities else ())
         if args.out is None:
             sys.stdout.buffer.write(layout.header)
             _write(sys.stdout.buffer, layout, classify_rows(classifier, table, texts))

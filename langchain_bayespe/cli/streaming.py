@@ -8,13 +8,12 @@ from typing import Any
 
 from anyio.from_thread import start_blocking_portal
 
-from langchain_bayespe.backends.base import RemoteBackend
 from langchain_bayespe.classifier import BayesPEClassifier
 from langchain_bayespe.cli.reading.columns import TextColumns
 from langchain_bayespe.cli.reading.rows import Row
 from langchain_bayespe.errors import InputError, RequestRefusedError
-from langchain_bayespe.prediction import Prediction
-from langchain_bayespe.scoring.bulk import bar_options
+from langchain_bayespe.running.bulk import bar_options
+from langchain_bayespe.task.prediction import Prediction
 
 Result = tuple[Row, Prediction | Exception]
 
@@ -41,9 +40,8 @@ def classify_rows(
 def _answered_chunks(
     classifier: BayesPEClassifier, rows: Iterable[Row], texts: TextColumns
 ) -> Generator[list[Result], None, None]:
-    model = classifier.model
     # Later chunks are under way while the first one drains, so the model never waits.
-    ahead = 2 + (2 * model.capacity // _CHUNK_ROWS if isinstance(model, RemoteBackend) else 0)
+    ahead = 2 + 2 * (classifier.model.capacity or 0) // _CHUNK_ROWS
     pending: deque[Future[list[Result]]] = deque()
     with start_blocking_portal() as portal:
         for chunk in _chunks(rows):

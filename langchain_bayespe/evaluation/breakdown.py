@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from langchain_bayespe.evaluation.scored import Answers
-from langchain_bayespe.prompts.labels import LabelValue
-from langchain_bayespe.prompts.rows import Rows
+from langchain_bayespe.stats.arrays import Indices
+from langchain_bayespe.task.answers import Answers
+from langchain_bayespe.task.labels import LabelValue
+from langchain_bayespe.task.task import NO_LABEL
 from langchain_bayespe.values import Value
 
 _MISTAKES = 10
@@ -44,10 +45,11 @@ class WeightedPrompt(Value):
     weight: float
 
 
-def errors_by_label(answers: Answers, rows: Rows, labels: Sequence[Any]) -> list[LabelErrors]:
+def errors_by_label(answers: Answers, y: Indices, labels: Sequence[Any]) -> list[LabelErrors]:
     """One entry for each label, in their order."""
     wrong = np.zeros((len(labels), len(labels)), dtype=int)
-    np.add.at(wrong, (rows.y, answers.probabilities.argmax(axis=1)), 1)
+    probabilities, y = answers.with_known_truth(y)
+    np.add.at(wrong, (y, probabilities.argmax(axis=1)), 1)
     totals = wrong.sum(axis=1)
     np.fill_diagonal(wrong, 0)
     return [
@@ -58,19 +60,18 @@ def errors_by_label(answers: Answers, rows: Rows, labels: Sequence[Any]) -> list
     ]
 
 
-def confident_mistakes(answers: Answers, rows: Rows, labels: Sequence[Any]) -> list[Mistake]:
+def confident_mistakes(answers: Answers, y: Indices, texts: Sequence[str], labels: Sequence[Any]) -> list[Mistake]:
     """The most confident first."""
-    evidence = answers.evidence(np.array(rows.y))
-    wrong = np.flatnonzero(answers.readable & ~evidence.correct)
+    wrong = np.flatnonzero(answers.answered & ~answers.correct(y) & (y != NO_LABEL))
     return [
         Mistake(
             row=row,
-            text=_excerpt(rows.texts[row]),
-            label=labels[rows.y[row]],
-            answer=labels[evidence.answered[row]],
-            confidence=evidence.confidence[row],
+            text=_excerpt(texts[row]),
+            label=labels[y[row]],
+            answer=labels[answers.choice[row]],
+            confidence=answers.confidence[row],
         )
-        for row in wrong[np.argsort(-evidence.confidence[wrong], kind="stable")][:_MISTAKES]
+        for row in wrong[np.argsort(-answers.confidence[wrong], kind="stable")][:_MISTAKES]
     ]
 
 

@@ -1,142 +1,153 @@
-"""Comparing a classifier with its baselines."""
+"""What a classifier, a cascade or a guard answers on held-out rows, and what its baselines do."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import singledispatch
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from langchain_bayespe import runtime
-from langchain_bayespe.certification import reused_rows
-from langchain_bayespe.classifier import BayesPEClassifier, Inputs
-from langchain_bayespe.evaluation import curves, methods, verdicts
-from langchain_bayespe.evaluation.audits import judge, rows_to_audit
-from langchain_bayespe.evaluation.breakdown import WeightedPrompt, confident_mistakes, errors_by_label
-from langchain_bayespe.evaluation.folds import FOLDS, split
-from langchain_bayespe.evaluation.measures import Measures
-from langchain_bayespe.evaluation.methods import Combined
-from langchain_bayespe.evaluation.notes import on_answers, on_rows
-from langchain_bayespe.evaluation.results import METHOD_TITLES, Evaluation
-from langchain_bayespe.evaluation.scored import Scored
+from langchain_bayespe.classifier import BayesPEClassifier
+from langchain_bayespe.errors import InputError, renumbering
+from langchain_bayespe.evaluation import curves, methods
+from langchain_bayespe.evaluation.breakdown import WeightedPrompt
+from langchain_bayespe.evaluation.folds import join, split
+from langchain_bayespe.evaluation.methods import Combined, Scored
 from langchain_bayespe.evaluation.self_assessment import self_assessed
-from langchain_bayespe.prompts.rows import Rows
+from langchain_bayespe.guarantee.certifiable import Certifiable
+from langchain_bayespe.guards.cascade import Cascade
+from langchain_bayespe.running import loop
 from langchain_bayespe.stats import Method
-from langchain_bayespe.stats.arguments import check_share
 from langchain_bayespe.stats.arrays import Indices
-from langchain_bayespe.training import like_traffic
+from langchain_bayespe.task.answers import Answers
+from langchain_bayespe.task.rows import Rows
 
 _BASELINES: dict[str, Method] = {"uniform": "uniform", "best": "best", "paper": "paper"}
-_FREQUENT_SHARE = 0.1
+_TITLES = {
+    "one_prompt": "One raw prompt",
+    "temperature": "One prompt, scaled",
+    "self_assessment": "Self-assessment",
+    "uniform": "Uniform average",
+    "best": "Best prompt",
+    "paper": "BayesPE paper",
+    "embeddings": "Embeddings alone",
+    "ours": "This classifier",
+}
 
 
-def evaluate(
-    classifier: BayesPEClassifier,
-    inputs: Inputs,
-    labels: Iterable[Any],
-    *,
-    folds: int = FOLDS,
-    max_error: float = 0.05,
-    confidence_level: float = 0.9,
-    seed: int = 0,
-    self_assessment: bool = False,
-) -> Evaluation:
-    """Measure a classifier and its baselines on labelled rows, without changing it.
+class Protocol(NamedTuple):
+    """What decides how the rows are used."""
 
-    A classifier that was fitted on other rows is judged as it is served. Any other is cross-validated.
-    Each prompt is asked about each row once.
+    folds: int
+    seed: int
+    is_fitted: bool
 
-    Example:
-        ```python
-        result = evaluate(triage, texts, labels, max_error=0.05)
-        print(result.verdict)  # Accepts 71% of inputs with at most 5% wrong, at 2.3 calls each. ...
-        result.save_report("triage.html")
-        ```
+    leaked: bool
+    """Whether the fit has seen the rows."""
 
-    Args:
-        classifier: Fitted or not.
-        inputs: Rows drawn at random from real traffic; a few hundred give a useful picture.
-        labels: Their true labels.
-        folds: For cross-validation. Copies of a text stay in one fold.
-        max_error: The error rate to allow among accepted inputs. A certificate under test brings its own.
-        confidence_level: For that threshold, and for the intervals.
-        seed: Decides the folds and the intervals' resamples.
-        self_assessment: Also ask the model whether its answer is correct, at one more call a row.
+    @property
+    def held_out(self) -> bool:
+        return self.is_fitted and not self.leaked
 
-    Raises:
-        InputError: A row is invalid, or there are fewer different inputs than folds.
-        ConfigurationError: An option is invalid. Both come before any model call.
-        ModelError: The model failed, or mostly named none of the labels.
-    """
-    check_share("max_error", max_error)
-    check_share("confidence_level", confidence_level)
-    snapshot = classifier.snapshot()
-    ensemble, serving = snapshot.ensemble, snapshot.ensemble.serving
-    rows = Rows.parse(inputs, labels, ensemble.setup.labels, ensemble.fields)
-    splits = split(rows, folds, seed)
-    own_fit = snapshot.state.fit if _are_held_out(rows, snapshot.state.ledger.fitted) else None
-    audited = own_fit and snapshot.certificate and not reused_rows(rows.fingerprints, snapshot.state.ledger.used)
-    traffic = rows_to_audit(ensemble, rows) if audited else like_traffic(ensemble, rows)
+    def notes(self, rows: int, fitted_on: int) -> list[str]:
+        if self.held_out:
+            return [f"Judged as it is served, on {rows} rows that it was not fitted on (it was fitted on {fitted_on})."]
+        return [
+            f"Cross-validated on {rows} rows: each of {self.folds} folds is answered by a fit on the others.",
+            *["It was fitted on some of these rows, so its own fit is not the one judged."] * self.leaked,
+        ]
 
-    scored = runtime.run(Scored.ask(ensemble, rows))
-    combined = {name: Combined.fit(scored, splits, method) for name, method in _BASELINES.items()}
-    combined["ours"] = Combined.of(scored, own_fit) if own_fit else Combined.fit(scored, splits, ensemble.setup.method)
-    answers = {name: each.answers(serving) for name, each in combined.items()}
-    answers["best"] = combined["best"].answers(serving.model_copy(update={"max_prompts": 1}))
-    answers["one_prompt"] = methods.one_prompt(scored)
-    answers["temperature"] = methods.temperature_scaled(scored, splits)
-    if scored.embeddings is not None:
-        answers["embeddings"] = methods.embeddings_alone(scored, splits, scored.embeddings, serving)
-    if self_assessment:
-        answers["self_assessment"] = runtime.run(self_assessed(ensemble, rows, answers["one_prompt"]))
 
-    ours = answers["ours"]
-    sample = _places(traffic, rows)
-    evidence, calls = ours.take(sample).evidence(scored.y[sample]), float(ours.calls.mean())
-    if audit := judge(snapshot, traffic, evidence, given=len(rows.y)) if audited and traffic.y else None:
-        verdict = verdicts.from_audit(audit, calls)
+@dataclass(frozen=True)
+class Comparison:
+    """Each method's answers to all rows. That of the thing under test is `"ours"`."""
+
+    answers: dict[str, Answers]
+    titles: dict[str, str]
+    y: Indices
+    labels: Sequence[Any]
+    held_out: bool
+    notes: list[str]
+    by_prompts: dict[str, curves.Curve] = field(default_factory=dict)
+    by_rows: dict[str, curves.Curve] = field(default_factory=dict)
+    prompts: Sequence[WeightedPrompt] = ()
+
+
+@singledispatch
+def compare(guard: Certifiable[Any, Any], rows: Rows, protocol: Protocol, *, self_assessment: bool) -> Comparison:
+    """What gives free text is judged as it is served, and has no baselines."""
+    if protocol.leaked or not rows:
+        raise InputError(f"A {type(guard).__name__} is evaluated on questions that it was not fitted on. Pass some.")
+    answers, y = guard.answer_rows(rows)
+    notes = [
+        f"Judged as it is served, on {len(rows)} questions. The metrics cover the {answers.answered.sum()} answers "
+        "that its checks let through, and the calls are those of its checks."
+    ]
+    return Comparison({"ours": answers}, {"ours": "This guard"}, y, ["right", "wrong"], True, notes)
+
+
+@compare.register
+def _(cascade: Cascade, rows: Rows, protocol: Protocol, *, self_assessment: bool) -> Comparison:
+    def answers_of(fitted: Cascade, part: Rows) -> list[Answers]:
+        alone = (stage.model_copy(update={"min_confidence": None}).drop_certificate() for stage in fitted.stages)
+        with renumbering(part.positions):
+            return [
+                *(each.answer_rows(part)[0].in_order_of(each.task, fitted.task) for each in alone),
+                fitted.answer_rows(part)[0],
+            ]
+
+    if protocol.held_out:
+        answers = answers_of(cascade, rows)
     else:
-        floor = serving.min_confidence or 0.0
-        verdict = verdicts.estimate(
-            traffic, evidence, calls, max_error=max_error, confidence_level=confidence_level, floor=floor
-        )
-
-    return Evaluation(
-        verdict=f"{verdict.headline} {verdict.basis}",
-        protocol="held-out" if own_fit else "cross-validation",
-        notes=[
-            *on_rows(snapshot, rows, traffic, folds, held_out=own_fit is not None, audited=audit is not None),
-            *on_answers(answers, scored.y),
-        ],
-        rows=len(rows.y),
-        max_error=verdict.max_error,
-        confidence_level=confidence_level,
-        operating_point=verdict.point,
-        audit=audit,
-        methods={
-            name: Measures.of(answers[name], scored.y, confidence_level, seed)
-            for name in METHOD_TITLES
-            if name in answers
-        },
-        by_prompts={name: curves.over_prompts(each, serving) for name, each in combined.items()},
-        by_rows={
-            name: curves.over_rows(scored, splits, method, serving)
-            for name, method in (_BASELINES | {"ours": ensemble.setup.method}).items()
-        },
-        prompts=[
-            WeightedPrompt(text=f"{variant.before}{{input}}{variant.after}", weight=weight)
-            for variant, weight in zip(runtime.run(ensemble.variants()), combined["ours"].weights(serving), strict=True)
-        ],
-        labels=errors_by_label(ours, rows, snapshot.label_values),
-        mistakes=confident_mistakes(ours, rows, snapshot.label_values),
+        folds = split(rows, protocol.folds, protocol.seed)
+        parts = [answers_of(cascade.fitted_copy(rows.take(fold.fitting)), rows.take(fold.held_out)) for fold in folds]
+        answers = [join(folds, each) for each in zip(*parts, strict=True)]
+    titles = {f"stage_{place}": f"Only {cascade.stage_name(place)}" for place in range(len(cascade.stages))}
+    titles["ours"] = "This cascade"
+    notes = protocol.notes(len(rows), len(cascade.ledger.fitted))
+    return Comparison(
+        dict(zip(titles, answers, strict=True)), titles, rows.y, cascade.task.values, protocol.held_out, notes
     )
 
 
-def _are_held_out(rows: Rows, fitted: frozenset[str]) -> bool:
-    """Whether the fit saw none of the rows, but for a few texts that are frequent in traffic."""
-    distinct = set(rows.fingerprints)
-    return not reused_rows(rows.fingerprints, fitted) and len(distinct & fitted) <= _FREQUENT_SHARE * len(distinct)
+@compare.register
+def _(classifier: BayesPEClassifier, rows: Rows, protocol: Protocol, *, self_assessment: bool) -> Comparison:
+    ensemble, count = classifier.ensemble, len(rows)
+    serving, method, folds = ensemble.serving, ensemble.setup.method, split(rows, protocol.folds, protocol.seed)
+    scored = loop.run(Scored.ask(ensemble, rows))
+    combined = {name: Combined.fit(scored, folds, baseline) for name, baseline in _BASELINES.items()}
+    combined["ours"] = Combined.of(scored, ensemble) if protocol.held_out else Combined.fit(scored, folds, method)
+    answers = {name: each.answers(serving) for name, each in combined.items()}
+    answers["best"] = combined["best"].answers(serving.model_copy(update={"max_prompts": 1}))
+    answers["one_prompt"] = methods.one_prompt(scored)
+    answers["temperature"] = methods.temperature_scaled(scored, folds)
+    if "embeddings" in scored.recording.members:
+        answers["embeddings"] = methods.member_alone(scored, folds, "embeddings", serving)
+    if self_assessment:
+        answers["self_assessment"] = loop.run(self_assessed(ensemble, rows, answers["one_prompt"]))
 
-
-def _places(sample: Rows, rows: Rows) -> Indices:
-    """Where the sample's rows stand. Copies of a text get the same answer, so any of them will do."""
-    places = {row: place for place, row in enumerate(zip(rows.texts, rows.y, strict=True))}
-    return np.array([places[row] for row in zip(sample.texts, sample.y, strict=True)], dtype=np.intp)
+    notes = protocol.notes(count, len(classifier.ledger.fitted))
+    if protocol.held_out:
+        notes.append(
+            f"Baselines that need fitting are cross-validated on these rows, in {protocol.folds} folds, so each is "
+            f"fitted on about {count - count // protocol.folds}."
+        )
+    if unreadable := np.count_nonzero(~answers["ours"].answered):
+        notes.append(f"The model named none of the labels for {unreadable} rows. They are never accepted.")
+    return Comparison(
+        answers={name: answers[name] for name in _TITLES if name in answers},
+        titles={name: title for name, title in _TITLES.items() if name in answers},
+        y=rows.y,
+        labels=ensemble.task.values,
+        held_out=protocol.held_out,
+        notes=notes,
+        by_prompts={name: curves.over_prompts(each, serving) for name, each in combined.items()},
+        by_rows={
+            name: curves.over_rows(scored, folds, each, serving)
+            for name, each in (_BASELINES | {"ours": method}).items()
+        },
+        prompts=[
+            WeightedPrompt(text=f"{variant.before}{{input}}{variant.after}", weight=weight)
+            for variant, weight in zip(loop.run(ensemble.variants()), combined["ours"].weights(serving), strict=True)
+        ],
+    )

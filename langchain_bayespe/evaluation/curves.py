@@ -5,12 +5,12 @@ from typing import Self
 
 import numpy as np
 
+from langchain_bayespe.ensemble.state import Serving
 from langchain_bayespe.evaluation.folds import Fold
-from langchain_bayespe.evaluation.methods import Combined
-from langchain_bayespe.evaluation.scored import Answers, Scored
-from langchain_bayespe.state import Serving
+from langchain_bayespe.evaluation.methods import Combined, Scored
 from langchain_bayespe.stats import Method, metrics
 from langchain_bayespe.stats.arrays import Indices
+from langchain_bayespe.task.answers import Answers
 from langchain_bayespe.values import Value
 
 _BUDGETS = (1, 2, 3, 4, 5, 7, 10, 20, 50, 100)
@@ -26,17 +26,16 @@ class Curve(Value):
 
     @classmethod
     def of(cls, sizes: Sequence[int], answers: Iterable[Answers], y: Indices) -> Self:
-        nll, accuracy = np.transpose(
-            [(metrics.nll(each.probabilities, y), metrics.accuracy(each.probabilities, y)) for each in answers]
-        )
+        known = (each.with_known_truth(y) for each in answers)
+        nll, accuracy = np.transpose([(metrics.nll(*each), metrics.accuracy(*each)) for each in known])
         return cls(sizes=sizes, nll=nll.tolist(), accuracy=accuracy.tolist())
 
 
 def over_prompts(combined: Combined, serving: Serving) -> Curve:
     """The same fit under each value of `max_prompts`."""
-    budgets = _up_to(combined.scored.scores.shape[1], _BUDGETS)
+    budgets = _up_to(combined.recording.scores.shape[1], _BUDGETS)
     answers = (combined.answers(serving.model_copy(update={"max_prompts": budget})) for budget in budgets)
-    return Curve.of(budgets, answers, combined.scored.y)
+    return Curve.of(budgets, answers, combined.y)
 
 
 def over_rows(scored: Scored, folds: Sequence[Fold], method: Method, serving: Serving) -> Curve:

@@ -8,16 +8,17 @@ from typing import Any, Literal
 
 import numpy as np
 
-from langchain_bayespe import runtime
-from langchain_bayespe.asking import Examples
 from langchain_bayespe.classifier import BayesPEClassifier, Inputs
+from langchain_bayespe.display import Result, Table, number, tag, wrap
+from langchain_bayespe.ensemble.prompter import Examples
+from langchain_bayespe.ensemble.selection import fairness_of
 from langchain_bayespe.errors import InputError
-from langchain_bayespe.evaluation.display import Result, Table, number, tag, wrap
 from langchain_bayespe.prompts.demonstrations import Demonstrations
-from langchain_bayespe.prompts.rows import Rows
 from langchain_bayespe.prompts.variants import Example
-from langchain_bayespe.selection import fairness_of
+from langchain_bayespe.running import loop
+from langchain_bayespe.running.lists import as_list
 from langchain_bayespe.stats.arguments import check_whole
+from langchain_bayespe.task.rows import Rows
 from langchain_bayespe.values import Value
 
 Varied = Literal["number", "order", "choice"]
@@ -92,20 +93,20 @@ def stability(
         InputError: A row is invalid, there are no test rows, or fewer than `k` examples differ from them.
     """
     check_whole("k", k)
-    ensemble = classifier.snapshot().ensemble
-    offered = Rows.parse(example_inputs, example_labels, ensemble.setup.labels, ensemble.fields)
-    test = Rows.parse(test_inputs, test_labels, ensemble.setup.labels, offered.fields)
+    ensemble = classifier.ensemble
+    offered = ensemble.task.rows(example_inputs, as_list(example_labels))
+    test = replace(ensemble.task, fields=offered.fields).rows(test_inputs, as_list(test_labels))
     plan = _plan(_draw(offered, test, k, seed), k)
 
     distinct = list(dict.fromkeys(rows for _, rows in plan))
-    pool = tuple(Example(text=text, label=label) for text, label in zip(offered.texts, offered.y, strict=True))
+    pool = tuple(Example(text=text, label=label) for text, label in zip(offered.texts, offered.targets, strict=True))
     shown = Demonstrations(strategy="random", k=k, pool=pool, chosen=tuple(distinct))
-    asker = runtime.run(ensemble.asker())
-    variant = asker.variants[0]
-    asker = replace(asker, variants=[variant] * len(distinct), examples=Examples(shown))
-    answers = runtime.run(asker.readable_scores(test.texts)).argmax(axis=2)
+    prompter = loop.run(ensemble.prompter())
+    variant = prompter.variants[0]
+    prompter = replace(prompter, variants=[variant] * len(distinct), examples=Examples(shown))
+    answers = loop.run(prompter.record(test.texts)).scores.argmax(axis=2)
     accuracy = dict(zip(distinct, (test.y == answers.T).mean(axis=1), strict=True))
-    fairness = runtime.run(fairness_of(asker, variant, [[pool[row] for row in rows] for _, rows in plan]))
+    fairness = loop.run(fairness_of(prompter, variant, [[pool[row] for row in rows] for _, rows in plan]))
 
     trials = [
         ExampleTrial(varies=varied, examples=rows, accuracy=accuracy[rows], fairness=fair if fair > -math.inf else None)
@@ -119,8 +120,8 @@ def _draw(offered: Rows, test: Rows, k: int, seed: int) -> tuple[int, ...]:
     """The rows that can serve as examples, in random order."""
     if not test.texts:
         raise InputError("There are no test rows. Pass a hundred or so, other than the examples.")
-    tested = set(test.fingerprints)
-    usable = list({key: row for row, key in enumerate(offered.fingerprints) if key not in tested}.values())
+    tested = set(test.ids)
+    usable = list({key: row for row, key in enumerate(offered.ids) if key not in tested}.values())
     if len(usable) < k:
         raise InputError(
             f"k={k} needs {k} different examples that are not among the test rows; got {len(usable)}. "

@@ -1,4 +1,4 @@
-"""Cross-validation that keeps copies of a text together."""
+"""Cross-validation that keeps related rows together."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from langchain_bayespe.errors import InputError
-from langchain_bayespe.evaluation.scored import Answers
-from langchain_bayespe.prompts.rows import Rows
-from langchain_bayespe.stats.arguments import check_whole
 from langchain_bayespe.stats.arrays import Indices
+from langchain_bayespe.task.answers import Answers
+from langchain_bayespe.task.rows import Rows
+from langchain_bayespe.task.task import NO_LABEL
 
 FOLDS = 5
 
@@ -21,20 +21,21 @@ class Fold(NamedTuple):
 
 
 def split(rows: Rows, folds: int, seed: int) -> list[Fold]:
-    """Deal the distinct texts out label by label, so that every fold gets about the same mix."""
-    check_whole("folds", folds, 2)
-    check_whole("seed", seed, 0)
-    _, first_rows, text_of_row = np.unique(rows.fingerprints, return_index=True, return_inverse=True)
+    """Deal the clusters of rows out label by label, so that every fold gets about the same mix."""
+    _, first_rows, cluster_of_row = np.unique(rows.relations.clusters, return_index=True, return_inverse=True)
     if len(first_rows) < folds:
         raise InputError(
             f"{folds} folds need at least {folds} different inputs; got {len(first_rows)}. "
             "Label more rows (a few hundred give a useful picture), or lower folds."
         )
     rng = np.random.default_rng(seed)
-    dealing_order = np.lexsort((rng.random(len(first_rows)), np.array(rows.y)[first_rows]))
-    fold_of_row = (np.argsort(dealing_order) % folds)[text_of_row]
+    dealing_order = np.lexsort((rng.random(len(first_rows)), rows.y[first_rows]))
+    fold_of_row = (np.argsort(dealing_order) % folds)[cluster_of_row]
     return [
-        Fold(rng.permutation(np.flatnonzero(fold_of_row != fold)), np.flatnonzero(fold_of_row == fold))
+        Fold(
+            rng.permutation(np.flatnonzero((fold_of_row != fold) & (rows.y != NO_LABEL))),
+            np.flatnonzero(fold_of_row == fold),
+        )
         for fold in range(folds)
     ]
 
@@ -42,4 +43,4 @@ def split(rows: Rows, folds: int, seed: int) -> list[Fold]:
 def join(folds: Sequence[Fold], parts: Sequence[Answers]) -> Answers:
     """Each fold's answers to its held-out rows, back in the rows' order."""
     order = np.argsort(np.concatenate([fold.held_out for fold in folds]))
-    return Answers(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True))).take(order)
+    return Answers.concatenate(parts).take(order)

@@ -5,9 +5,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from langchain_bayespe.evaluation.scored import Answers
 from langchain_bayespe.stats import metrics
 from langchain_bayespe.stats.arrays import Indices
+from langchain_bayespe.task.answers import Answers
 from langchain_bayespe.values import Value
 
 _CURVE_POINTS = 200
@@ -79,8 +79,12 @@ class Measures(Value):
 
     @classmethod
     def of(cls, answers: Answers, y: Indices, confidence_level: float, seed: int) -> Self:
-        probabilities = answers.probabilities
-        estimates = dict.fromkeys(METRICS, Estimate())
+        risk_coverage, estimates = _risk_coverage(answers, y), dict.fromkeys(METRICS, Estimate())
+        probabilities, y = answers.with_known_truth(y)
+        if not len(y):
+            return cls(
+                metrics=estimates, calls=answers.calls.mean(), ece_floor=0, reliability=[], risk_coverage=risk_coverage
+            )
         for name, (low, high) in metrics.intervals(probabilities, y, confidence_level, seed=seed).items():
             estimates[name] = Estimate(value=METRICS[name].compute(probabilities, y), low=low, high=high)
         bins = zip(*metrics.reliability(probabilities, y), strict=True)
@@ -89,18 +93,18 @@ class Measures(Value):
             calls=answers.calls.mean(),
             ece_floor=metrics.ece_floor(probabilities, seed),
             reliability=[Bin(rows=rows, confidence=stated, accuracy=right) for rows, stated, right in bins if rows],
-            risk_coverage=_risk_coverage(answers, y),
+            risk_coverage=risk_coverage,
         )
 
 
 def _risk_coverage(answers: Answers, y: Indices) -> RiskCoverage:
-    evidence, readable = answers.evidence(y), answers.readable
-    if not readable.any():
+    answered = answers.answered
+    if not answered.any():
         return RiskCoverage()
-    thresholds, coverage, risk = metrics.risk_coverage(evidence.confidence[readable], evidence.correct[readable])
+    thresholds, coverage, risk = metrics.risk_coverage(answers.confidence[answered], answers.correct(y)[answered])
     kept = np.unique(np.linspace(0, len(risk) - 1, _CURVE_POINTS).round().astype(int))
     return RiskCoverage(
         thresholds=thresholds[kept].tolist(),
-        coverage=(coverage[kept] * readable.mean()).tolist(),
+        coverage=(coverage[kept] * answered.mean()).tolist(),
         risk=risk[kept].tolist(),
     )

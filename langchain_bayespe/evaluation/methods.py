@@ -1,79 +1,99 @@
 """The methods that are compared, each fitted on some rows and answering others."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
+from langchain_bayespe.backends.reading import READABLE_MASS
+from langchain_bayespe.ensemble.ensemble import Ensemble
+from langchain_bayespe.ensemble.fitting import check_size
+from langchain_bayespe.ensemble.recording import Recording
+from langchain_bayespe.ensemble.serving import as_fitted, replay
+from langchain_bayespe.ensemble.state import Serving
 from langchain_bayespe.evaluation.folds import Fold, join
-from langchain_bayespe.evaluation.scored import Answers, Scored
-from langchain_bayespe.state import Fit, Serving
-from langchain_bayespe.stats import Combiner, Method, Policy, fit_combiner
+from langchain_bayespe.stats import Combiner, Method, fit_combiner
 from langchain_bayespe.stats.arrays import Floats, Indices, log_softmax, renormalise, softmax
+from langchain_bayespe.stats.bias import content_free_bias
+from langchain_bayespe.task.answers import Answers
+from langchain_bayespe.task.rows import Rows
 
 _LOG_SHARPNESS_BOUNDS = (-5.0, 3.0)
+
+
+@dataclass(frozen=True)
+class Scored:
+    """The one pass of model calls behind an evaluation. All that follows works on these arrays."""
+
+    recording: Recording
+    y: Indices
+
+    content_free_bias: Floats | None
+    """[prompts, labels], under contextual calibration."""
+
+    @classmethod
+    async def ask(cls, ensemble: Ensemble, rows: Rows) -> Self:
+        check_size(ensemble.setup)
+        recording, bias = await ensemble.record(rows.texts), None
+        if ensemble.setup.contextual_calibration:
+            bias = content_free_bias(await (await ensemble.prompter()).content_free_scores())
+        return cls(recording, rows.y, bias)
+
+    def from_first_prompt(self, probabilities: Floats, rows: Indices) -> Answers:
+        """Probabilities for these rows that took the first prompt alone."""
+        return Answers.of(probabilities, self.recording.calls[rows, 0], self.recording.masses[rows, 0] >= READABLE_MASS)
 
 
 @dataclass(frozen=True)
 class Combined:
     """A way to combine the prompts, with one combiner for each fold."""
 
-    scored: Scored
+    recording: Recording
+    y: Indices
     folds: Sequence[Fold]
     combiners: Sequence[Combiner]
-    bias: Floats | None
-    embeddings: Floats | None
 
     @classmethod
     def fit(cls, scored: Scored, folds: Sequence[Fold], method: Method) -> Self:
         """What `BayesPEClassifier.fit` would learn from each fold's fitting rows."""
-        calibrated = method == "calibrated"
-        bias = None if calibrated else scored.content_free_bias
-        embeddings = scored.embeddings if calibrated else None
-        combiners = [
-            fit_combiner(
-                scored.scores[rows] - (0 if bias is None else bias),
-                scored.y[rows],
-                method,
-                embeddings=None if embeddings is None else embeddings[rows],
-                label_embeddings=None if embeddings is None else scored.label_embeddings,
-            )
-            for rows, _ in folds
-        ]
-        return cls(scored, folds, combiners, bias, embeddings)
+        recording = scored.recording
+        if method != "calibrated":
+            recording = replace(recording.without(scored.content_free_bias), members={})
+        parts = ((recording.take(fold.fitting), scored.y[fold.fitting]) for fold in folds)
+        return cls(
+            recording,
+            scored.y,
+            folds,
+            [fit_combiner(part.scores, y, method, members=part.members) for part, y in parts],
+        )
 
     @classmethod
-    def of(cls, scored: Scored, fit: Fit) -> Self:
+    def of(cls, scored: Scored, ensemble: Ensemble) -> Self:
         """A fit made elsewhere, for which every row is held out."""
+        assert ensemble.fit
         rows = np.arange(len(scored.y))
-        bias = None if fit.bias is None else np.array(fit.bias)
-        return cls(scored, [Fold(rows[:0], rows)], [fit.combiner], bias, scored.embeddings if fit.embeddings else None)
+        return cls(as_fitted(ensemble, scored.recording), scored.y, [Fold(rows[:0], rows)], [ensemble.fit.combiner])
 
     def answers(self, serving: Serving) -> Answers:
-        parts = [
-            self.scored.serve(policy, fold.held_out, self.bias, self.embeddings)
-            for policy, fold in zip(self._policies(serving), self.folds, strict=True)
-        ]
-        return join(self.folds, parts)
+        pairs = zip(self.combiners, self.folds, strict=True)
+        return join(
+            self.folds, [replay(serving.policy(each), self.recording.take(fold.held_out)) for each, fold in pairs]
+        )
 
     def weights(self, serving: Serving) -> list[float]:
         """Each prompt's weight, averaged over the folds."""
-        return list(np.mean([policy.weights for policy in self._policies(serving)], axis=0))
-
-    def _policies(self, serving: Serving) -> list[Policy]:
-        options = serving.model_dump(exclude={"min_confidence"})
-        return [combiner.policy(**options) for combiner in self.combiners]
+        return list(np.mean([serving.policy(combiner).weights for combiner in self.combiners], axis=0))
 
 
 def one_prompt(scored: Scored) -> Answers:
     """The first prompt's probabilities as the model gives them."""
-    return scored.from_first_prompt(np.exp(renormalise(scored.scores[:, 0])), np.arange(len(scored.y)))
+    return scored.from_first_prompt(np.exp(renormalise(scored.recording.scores[:, 0])), np.arange(len(scored.y)))
 
 
 def temperature_scaled(scored: Scored, folds: Sequence[Fold]) -> Answers:
     """The first prompt, sharpened or softened by the one factor that fits best."""
-    log_probs = renormalise(scored.scores[:, 0])
+    log_probs = renormalise(scored.recording.scores[:, 0])
     parts = [
         scored.from_first_prompt(
             softmax(_sharpness(log_probs[fitting], scored.y[fitting]) * log_probs[held_out]), held_out
@@ -92,18 +112,9 @@ def _sharpness(log_probs: Floats, y: Indices) -> float:
     return float(np.exp(minimize_scalar(loss, bounds=_LOG_SHARPNESS_BOUNDS, method="bounded").x))
 
 
-def embeddings_alone(scored: Scored, folds: Sequence[Fold], embeddings: Floats, serving: Serving) -> Answers:
-    """The default method, given one prompt that says nothing."""
-    silent = np.zeros_like(scored.scores[:, :1])
-    parts = []
-    for fitting, held_out in folds:
-        combiner = fit_combiner(
-            silent[fitting],
-            scored.y[fitting],
-            embeddings=embeddings[fitting],
-            label_embeddings=scored.label_embeddings,
-            class_prior=serving.class_prior,
-        )
-        probabilities = combiner.predict_proba(silent[held_out], embeddings[held_out])
-        parts.append(Answers(probabilities, np.zeros_like(held_out), np.ones(len(held_out), dtype=bool)))
-    return join(folds, parts)
+def member_alone(scored: Scored, folds: Sequence[Fold], name: str, serving: Serving) -> Answers:
+    """The default method on one member, beside one prompt that says nothing and costs nothing."""
+    silent = Recording.empty(len(scored.y), 1, scored.recording.scores.shape[2])
+    alone = replace(silent, masses=silent.masses + 1, members={name: scored.recording.members[name]})
+    combined = Combined.fit(replace(scored, recording=alone), folds, "calibrated")
+    return combined.answers(serving.model_copy(update={"early_stop": False}))

@@ -3,21 +3,23 @@
 import threading
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from copy import copy
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from langchain_bayespe.display import Result, wrap
 from langchain_bayespe.errors import InputError
-from langchain_bayespe.evaluation.display import Result, wrap
-from langchain_bayespe.prediction import Prediction
-from langchain_bayespe.prompts.inputs import as_list
+from langchain_bayespe.running.lists import as_list
 from langchain_bayespe.stats import estimate_prior
 from langchain_bayespe.stats.arguments import check_share, check_whole
+from langchain_bayespe.task.answers import Answers
 from langchain_bayespe.values import Value
 
-Observed = TypeVar("Observed", Prediction, Sequence[Prediction])
+Observed = TypeVar("Observed", bound=Mapping[str, Any] | Iterable[Mapping[str, Any]])
 
 _FEWEST_ROWS = 20
+_KEPT_KEYS = ("label", "confidence", "probabilities", "abstain_reason", "calibrated")
 # A mean probability can round to 0, which no class prior may hold.
 _SMALLEST_SHARE = 1e-9
 
@@ -59,15 +61,8 @@ class Drift(Result):
         )
 
 
-class _Seen(NamedTuple):
-    probabilities: tuple[float, ...]
-    abstained: bool
-    readable: bool
-    calibrated: bool
-
-
 class Monitor:
-    """Compares a classifier's recent predictions with those from when it was known to work.
+    """Compares the recent results of a classifier, a cascade or a guard with those from when it was known to work.
 
     It keeps no inputs, and only the last `window` predictions. Any thread may call it.
 
@@ -88,7 +83,7 @@ class Monitor:
         InputError: There are fewer than 20 reference predictions, or something is no prediction.
     """
 
-    def __init__(self, reference_predictions: Iterable[Prediction], *, window: int = 500) -> None:
+    def __init__(self, reference_predictions: Iterable[Mapping[str, Any]], *, window: int = 500) -> None:
         check_whole("window", window, _FEWEST_ROWS)
         reference = as_list(reference_predictions)
         if len(reference) < _FEWEST_ROWS:
@@ -96,21 +91,21 @@ class Monitor:
                 f"A monitor needs at least {_FEWEST_ROWS} reference predictions; got {len(reference)}. "
                 "Pass classifier.batch(inputs) for a few hundred typical inputs."
             )
-        self._labels: list[Any] = sorted(_probabilities(reference[0]), key=str)
-        self._reference: list[_Seen] = [self._read(prediction) for prediction in reference]
-        self._recent: deque[_Seen] = deque(maxlen=int(window))
+        self._labels: list[Any] = sorted(_labels(reference[0]), key=str)
+        self._reference = [self._kept(prediction) for prediction in reference]
+        self._recent: deque[dict[str, Any]] = deque(maxlen=int(window))
         self._lock: threading.Lock = threading.Lock()
 
     def observe(self, predictions: Observed) -> Observed:
         """Record a prediction or a list of them, and hand it on unchanged, so that it can end a chain."""
         given: list[Any] = [predictions] if isinstance(predictions, Mapping) else as_list(predictions)
-        seen = [self._read(prediction) for prediction in given]
+        seen = [self._kept(prediction) for prediction in given]
         with self._lock:
             self._recent.extend(seen)
-        return given if isinstance(predictions, Iterator) else predictions
+        return cast(Observed, given) if isinstance(predictions, Iterator) else predictions
 
     def check(self, *, confidence_level: float = 0.99) -> Drift:
-        """Whether confidence, abstentions or the mix of likeliest labels have moved.
+        """Whether confidence, abstentions or the mix of likeliest labels (for a guard, of its reasons) have moved.
 
         On unchanged traffic, one check raises a false alarm with a chance of at most `1 - confidence_level`.
         """
@@ -126,59 +121,62 @@ class Monitor:
         It assumes that the reference has the mix that the classifier expects, and that only the mix has
         changed. With no recent predictions, or those of an unfitted classifier, it raises `InputError`.
         """
-        recent = [each for each in self._window() if each.readable]
+        recent = [each for each in self._window() if each["abstain_reason"] != "unreadable"]
         if not recent:
             raise InputError("There is no traffic to estimate the label mix from. Observe some predictions first.")
-        if not all(each.calibrated for each in recent):
-            raise InputError("Estimating the label mix needs calibrated predictions. Fit the classifier first.")
-        expected = np.mean([each.probabilities for each in self._reference], axis=0)
-        shares = estimate_prior([each.probabilities for each in recent], np.maximum(expected, _SMALLEST_SHARE))
+        if not all(each.get("calibrated") for each in recent):
+            raise InputError(
+                "Estimating the label mix needs calibrated predictions of labels. Fit the classifier first."
+            )
+        before, now = (Answers.read(results, self._labels).probabilities for results in (self._reference, recent))
+        expected = before.mean(axis=0)
+        shares = estimate_prior(now, np.maximum(expected, _SMALLEST_SHARE))
         return dict(zip(self._labels, shares.tolist(), strict=True))
 
-    def _window(self) -> list[_Seen]:
+    def _window(self) -> list[dict[str, Any]]:
         with self._lock:
             return list(self._recent)
 
-    def _read(self, prediction: Prediction) -> _Seen:
-        probabilities = _probabilities(prediction)
-        if probabilities.keys() != set(self._labels):
+    def _kept(self, result: Mapping[str, Any]) -> dict[str, Any]:
+        """A copy of the result, without any text."""
+        if (labels := _labels(result)) != set(self._labels):
             raise InputError(
-                f"A prediction has the labels {list(probabilities)}, but the reference has {self._labels}. "
+                f"A prediction has the labels {sorted(labels, key=str)}, but the reference has {self._labels}. "
                 "Use one monitor for each classifier."
             )
-        reason = prediction["abstain_reason"]
-        ordered = tuple(probabilities[label] for label in self._labels)
-        return _Seen(ordered, reason is not None, reason != "unreadable", prediction["calibrated"])
+        return {key: copy(result[key]) for key in _KEPT_KEYS if key in result}
 
 
-def _probabilities(prediction: Any) -> Mapping[Any, float]:
-    if isinstance(prediction, Mapping) and prediction.keys() >= {"probabilities", "abstain_reason", "calibrated"}:
-        return dict(prediction["probabilities"])
-    raise InputError(f"Expected a prediction from a classifier's invoke or batch; got {prediction!r:.60}.")
+def _labels(result: Any) -> set[Any]:
+    """None for a guard's result."""
+    if isinstance(result, Mapping) and result.keys() >= {"confidence", "abstain_reason"}:
+        return set(result.get("probabilities", ()))
+    raise InputError(f"Expected a prediction from a classifier's invoke or batch; got {result!r:.60}.")
 
 
-def _shifts(reference: Sequence[_Seen], recent: Sequence[_Seen], labels: Sequence[Any]) -> list[Shift]:
-    """Confidence, abstentions and the label mix each get a third of the chance of a false alarm."""
+def _shifts(
+    reference: Sequence[dict[str, Any]], recent: Sequence[dict[str, Any]], labels: Sequence[Any]
+) -> list[Shift]:
+    """Confidence, abstentions and the mix of outcomes each get a third of the chance of a false alarm."""
     from scipy.stats import fisher_exact, ks_2samp
 
     def share(name: str, before: int, now: int, tests: int) -> Shift:
         p_value = fisher_exact(np.array([[before, len(reference) - before], [now, len(recent) - now]])).pvalue
         return Shift(name=name, before=before / len(reference), now=now / len(recent), p_value=min(p_value * tests, 1))
 
-    before, now = (np.array([each.probabilities for each in rows]) for rows in (reference, recent))
+    before, now = (Answers.read(results, labels or (True, False)) for results in (reference, recent))
+    if labels:
+        names = [f"label {label!r}" for label in labels]
+        mixes = [Counter(names[index] for index in each.probabilities.argmax(axis=1)) for each in (before, now)]
+    else:
+        mixes = [Counter(filter(None, (each["abstain_reason"] for each in results))) for results in (reference, recent)]
+        names = sorted(mixes[0] | mixes[1])
     # Rounding keeps the noise of other hardware from parting tied confidences.
-    p_value = ks_2samp(before.max(axis=1).round(4), now.max(axis=1).round(4)).pvalue
-    answers_before, answers_now = Counter(before.argmax(axis=1)), Counter(now.argmax(axis=1))
+    p_value = ks_2samp(before.confidence.round(4), now.confidence.round(4)).pvalue
     return [
         Shift(
-            name="confidence",
-            before=before.max(axis=1).mean(),
-            now=now.max(axis=1).mean(),
-            p_value=min(p_value * 3, 1),
+            name="confidence", before=before.confidence.mean(), now=now.confidence.mean(), p_value=min(p_value * 3, 1)
         ),
-        share("abstentions", sum(each.abstained for each in reference), sum(each.abstained for each in recent), 3),
-        *(
-            share(f"label {label!r}", answers_before[index], answers_now[index], 3 * len(labels))
-            for index, label in enumerate(labels)
-        ),
+        share("abstentions", int((~before.answered).sum()), int((~now.answered).sum()), 3),
+        *(share(name, mixes[0][name], mixes[1][name], 3 * len(names)) for name in names),
     ]

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
+from langchain_bayespe.display import percent
 from langchain_bayespe.evaluation.curves import Curve
-from langchain_bayespe.evaluation.display import percent
 from langchain_bayespe.evaluation.measures import Measures
-from langchain_bayespe.evaluation.results import METHOD_TITLES, Evaluation
+from langchain_bayespe.evaluation.results import Evaluation
 from langchain_bayespe.extras import needs_extra
 
 with needs_extra("report"):
@@ -22,6 +22,7 @@ _COLOURS = {
     "embeddings": "#cc79a7",
     "ours": "#0072b2",
 }
+_LEFT_OUT_OF_COVERAGE = ("temperature", "self_assessment", "uniform", "best")
 _INK, _GRID = "#3c434d", "#e6e8ec"
 
 
@@ -31,9 +32,9 @@ def reliability(name: str, method: Measures) -> Figure:
     bins, total = method.reliability, sum(each.rows for each in method.reliability)
     confidence, accuracy = [each.confidence for each in bins], [each.accuracy for each in bins]
     axes.plot([0, 1], [0, 1], color=_INK, linestyle=":", linewidth=1, label="Perfect calibration")
-    axes.vlines(confidence, confidence, accuracy, color=_COLOURS[name], alpha=0.5, linewidth=1.5)
+    axes.vlines(confidence, confidence, accuracy, color=_colour(name), alpha=0.5, linewidth=1.5)
     sizes = [12 + 600 * each.rows / total for each in bins]
-    axes.scatter(confidence, accuracy, sizes, color=_COLOURS[name], edgecolors="white", zorder=3, clip_on=False)
+    axes.scatter(confidence, accuracy, sizes, color=_colour(name), edgecolors="white", zorder=3, clip_on=False)
     axes.set(xlim=(0, 1.02), ylim=(0, 1.04))
     _in_percent(axes)
     return _with_legend(figure)
@@ -42,10 +43,10 @@ def reliability(name: str, method: Measures) -> Figure:
 def accuracy_by_coverage(evaluation: Evaluation) -> Figure:
     """What each threshold gives, with the target and the threshold behind the verdict."""
     figure, axes = _chart("Inputs accepted, most confident first", "Accuracy of those accepted")
-    for name in ("one_prompt", "paper", "embeddings", "ours"):
-        if method := evaluation.methods.get(name):
+    for name, method in evaluation.methods.items():
+        if name not in _LEFT_OUT_OF_COVERAGE:
             curve = method.risk_coverage
-            _line(axes, name, list(curve.coverage), [1 - risk for risk in curve.risk])
+            _line(axes, name, _own_title(evaluation, name), list(curve.coverage), [1 - risk for risk in curve.risk])
     target = f"Target: {percent(evaluation.max_error)} wrong"
     axes.axhline(1 - evaluation.max_error, color=_INK, linestyle=":", linewidth=1, label=target)
     if point := evaluation.operating_point:
@@ -71,16 +72,20 @@ def accuracy_by_coverage(evaluation: Evaluation) -> Figure:
     return _with_legend(figure)
 
 
+def _own_title(evaluation: Evaluation, name: str) -> str:
+    return name.replace("stage_", "Only stage ") if name.startswith("stage_") else evaluation.titles[name]
+
+
 def _settled(method: Measures) -> list[float]:
     curve = method.risk_coverage
     return [risk for coverage, risk in zip(curve.coverage, curve.risk, strict=True) if coverage >= 0.1]
 
 
-def nll_by_size(curves: Mapping[str, Curve], size: str) -> Figure:
+def nll_by_size(curves: Mapping[str, Curve], titles: Mapping[str, str], size: str) -> Figure:
     """Each method's NLL against the number of prompts or rows."""
     figure, axes = _chart(size, "NLL (lower is better)")
     for name, curve in curves.items():
-        _line(axes, name, list(curve.sizes), list(curve.nll), marker="o")
+        _line(axes, name, titles[name], list(curve.sizes), list(curve.nll), marker="o")
     sizes = curves["ours"].sizes
     if sizes[-1] > 10:
         axes.set_xscale("log")
@@ -103,10 +108,15 @@ def _chart(x_label: str, y_label: str) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def _line(axes: Axes, name: str, x: list[float], y: list[float], marker: str = "") -> None:
-    [line] = axes.plot(x, y, color=_COLOURS[name], marker=marker, markersize=4, label=METHOD_TITLES[name])
+def _line(axes: Axes, name: str, title: str, x: list[float], y: list[float], marker: str = "") -> None:
+    [line] = axes.plot(x, y, color=_colour(name), marker=marker, markersize=4, label=title)
     # The paper's method often picks one prompt, and a solid line would then hide that prompt's.
     line.set(linewidth=2.4 if name == "ours" else 1.4, linestyle="--" if name == "paper" else "-")
+
+
+def _colour(name: str) -> str:
+    """A cascade's stages borrow the baselines' colours."""
+    return _COLOURS.get(name) or list(_COLOURS.values())[int(name.removeprefix("stage_")) % (len(_COLOURS) - 1)]
 
 
 def _in_percent(axes: Axes) -> None:

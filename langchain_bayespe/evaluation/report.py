@@ -7,10 +7,10 @@ from html import escape
 from importlib.resources import files
 from typing import TYPE_CHECKING
 
+from langchain_bayespe.display import Markup, Table, number, percent, tag
 from langchain_bayespe.evaluation import plots
-from langchain_bayespe.evaluation.display import Markup, Table, number, percent, tag
 from langchain_bayespe.evaluation.measures import METRICS, Estimate, RiskCoverage
-from langchain_bayespe.evaluation.results import METHOD_TITLES, Evaluation
+from langchain_bayespe.evaluation.results import Evaluation
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -23,8 +23,9 @@ _METHOD_DEFINITIONS = {
     "best": "The prompt that is most accurate on the fitting rows.",
     "paper": "The prompts weighted as in Tonolini et al. (2024), equations 4 and 5.",
     "embeddings": "The default method on the embeddings, without any prompt.",
-    "ours": "With its own method, budget, early stop and class prior.",
+    "ours": "As it is served, with all its own settings.",
 }
+_STAGE = "That stage of the cascade, answering every row."
 _PROMPT_CHARS = 600
 _COVERAGES = (0.25, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 
@@ -35,11 +36,15 @@ def page(evaluation: Evaluation) -> str:
         "head",
         tag("meta", charset="utf-8"),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        tag("title", "Classifier evaluation"),
+        tag("title", "Evaluation"),
         tag("style", Markup((files("langchain_bayespe.evaluation") / "report.css").read_text(encoding="utf-8"))),
     )
     parts = (_verdict, _reliability, _coverage, _prompts, _labels, _mistakes, _comparison, _curves, _definitions)
-    body = tag("body", tag("main", *(part(evaluation) for part in parts)))
+    answered, has_prompts = bool(evaluation.methods["ours"].reliability), bool(evaluation.prompts)
+    # A guard has only one thing to say, so it confuses no labels.
+    has_labels = has_prompts or len(evaluation.methods) > 1
+    shown = {_reliability: answered, _prompts: has_prompts, _curves: has_prompts, _labels: has_labels}
+    body = tag("body", tag("main", *(part(evaluation) for part in parts if shown.get(part, True))))
     return "<!doctype html>\n" + tag("html", head, body, lang="en")
 
 
@@ -61,9 +66,10 @@ def _verdict(evaluation: Evaluation) -> Markup:
 
 def _reliability(evaluation: Evaluation) -> Markup:
     charts = []
-    for stage, name in (("Before", "one_prompt"), ("After", "ours")):
-        method = evaluation.methods[name]
-        caption = f"{stage}: {METHOD_TITLES[name].lower()}"
+    compared = "one_prompt" in evaluation.methods
+    for stage, name in (("Before", "one_prompt"), ("After", "ours"))[not compared :]:
+        method, title = evaluation.methods[name], evaluation.titles[name]
+        caption = f"{stage}: {title.lower()}" if compared else title
         figures = f"Accuracy {method.metrics['accuracy'].value:.0%}, ECE {number(method.metrics['ece'].value)}"
         charts.append(_chart(plots.reliability(name, method), caption, figures))
     return _section(
@@ -99,7 +105,7 @@ def _thresholds(curve: RiskCoverage) -> Markup:
         [f"{curve.coverage[place]:.0%}", f"{curve.risk[place]:.1%}", f"{curve.thresholds[place]:.3f}"]
         for place in sorted(places.intersection(range(len(curve.coverage))))
     ]
-    caption = tag("figcaption", "This classifier, as seen on these rows")
+    caption = tag("figcaption", "As seen on these rows")
     return tag("figure", caption, Table(["Accepted", "Wrong", "From confidence"], rows).html())
 
 
@@ -167,12 +173,12 @@ def _mistakes(evaluation: Evaluation) -> Markup:
 
 def _comparison(evaluation: Evaluation) -> Markup:
     rows = [
-        [METHOD_TITLES[name], f"{method.calls:.1f}", *map(_estimate, method.metrics.values())]
+        [evaluation.titles[name], f"{method.calls:.1f}", *map(_estimate, method.metrics.values())]
         for name, method in evaluation.methods.items()
     ]
     table = Table(["Method", "Calls", *(metric.title for metric in METRICS.values())], rows)
     return _section(
-        "Against simpler methods",
+        "Against simpler methods" if len(rows) > 1 else "Metrics",
         f"Over all rows, with {percent(evaluation.confidence_level)} bootstrap intervals. Those of ECE and MCE lean "
         "high, because resampling adds noise.",
         tag("div", table.html(), class_="comparison", tabindex="0"),
@@ -190,15 +196,21 @@ def _curves(evaluation: Evaluation) -> Markup:
         "A curve that still falls at its right end would gain from more. The second is always cross-validated.",
         tag(
             "div",
-            _chart(plots.nll_by_size(evaluation.by_prompts, "Most prompts for one input"), "By number of prompts"),
-            _chart(plots.nll_by_size(evaluation.by_rows, "Labelled rows fitted on"), "By number of labelled rows"),
+            _chart(
+                plots.nll_by_size(evaluation.by_prompts, evaluation.titles, "Most prompts for one input"),
+                "By number of prompts",
+            ),
+            _chart(
+                plots.nll_by_size(evaluation.by_rows, evaluation.titles, "Labelled rows fitted on"),
+                "By number of labelled rows",
+            ),
             class_="charts",
         ),
     )
 
 
 def _definitions(evaluation: Evaluation) -> Markup:
-    terms = {METHOD_TITLES[name]: _METHOD_DEFINITIONS[name] for name in evaluation.methods}
+    terms = {evaluation.titles[name]: _METHOD_DEFINITIONS.get(name, _STAGE) for name in evaluation.methods}
     terms |= {"Calls": "The mean number of model requests for one input, not counting embeddings."}
     terms |= {metric.title: metric.definition for metric in METRICS.values()}
     entries = (part for term, meaning in terms.items() for part in (tag("dt", term), tag("dd", meaning)))

@@ -5,28 +5,17 @@ from os import PathLike
 from pathlib import Path
 from typing import Literal
 
+from langchain_bayespe.display import Result, Table, number, percent, tag, wrap
 from langchain_bayespe.errors import ConfigurationError
-from langchain_bayespe.evaluation.audits import Audit
 from langchain_bayespe.evaluation.breakdown import LabelErrors, Mistake, WeightedPrompt
 from langchain_bayespe.evaluation.curves import Curve
-from langchain_bayespe.evaluation.display import Result, Table, number, percent, tag, wrap
 from langchain_bayespe.evaluation.measures import METRICS, Measures
 from langchain_bayespe.evaluation.verdicts import OperatingPoint
-
-METHOD_TITLES = {
-    "one_prompt": "One raw prompt",
-    "temperature": "One prompt, scaled",
-    "self_assessment": "Self-assessment",
-    "uniform": "Uniform average",
-    "best": "Best prompt",
-    "paper": "BayesPE paper",
-    "embeddings": "Embeddings alone",
-    "ours": "This classifier",
-}
+from langchain_bayespe.guarantee.audit import Audit
 
 
 class Evaluation(Result):
-    """A classifier beside its baselines, on rows that none of them was fitted on. Made by `evaluate`."""
+    """A classifier, a cascade or a guard beside its baselines, on held-out rows. Made by `evaluate`."""
 
     verdict: str
     """How much can be automated and at what cost, whether that is certified, and what to do if nothing can."""
@@ -48,7 +37,13 @@ class Evaluation(Result):
     """The check of the classifier's certificate, if it has one and the rows are held out."""
 
     methods: dict[str, Measures]
-    """`one_prompt`, `temperature`, `uniform`, `best`, `paper` and `ours`; perhaps `self_assessment`, `embeddings`."""
+    """`one_prompt`, `temperature`, `uniform`, `best`, `paper` and `ours`; perhaps `self_assessment`, `embeddings`.
+
+    A cascade has `stage_0` and so on beside `ours`, and a guard has `ours` alone.
+    """
+
+    titles: dict[str, str]
+    """What tables and charts call each method."""
 
     by_prompts: dict[str, Curve]
     """Results under each budget of prompts, for the methods that combine prompts."""
@@ -92,7 +87,7 @@ class Evaluation(Result):
 
     def _table(self) -> Table:
         rows = [
-            [METHOD_TITLES[name], f"{method.calls:.1f}", *(number(each.value) for each in method.metrics.values())]
+            [self.titles[name], f"{method.calls:.1f}", *(number(each.value) for each in method.metrics.values())]
             for name, method in self.methods.items()
         ]
         ours = self.methods["ours"].metrics.values()

@@ -1,19 +1,18 @@
 """Which rows to label next."""
 
+from collections.abc import Iterable
+from typing import Any
+
 import numpy as np
 
-from langchain_bayespe import runtime
-from langchain_bayespe.classifier import BayesPEClassifier, Inputs
-from langchain_bayespe.ensemble import Ensemble
-from langchain_bayespe.prompts.inputs import as_list, fingerprint, to_texts
-from langchain_bayespe.scoring.vectors import embed
-from langchain_bayespe.settings import Snapshot
+from langchain_bayespe.errors import renumbering
+from langchain_bayespe.guarantee.certifiable import Certifiable
 from langchain_bayespe.stats.arguments import check_whole
 from langchain_bayespe.stats.arrays import Floats
 
 
-def suggest_rows(classifier: BayesPEClassifier, inputs: Inputs, n: int = 20) -> list[int]:
-    """The positions of `n` unlabelled inputs that the classifier is unsure of and that differ from each other.
+def suggest_rows(classifier: Certifiable[Any, Any], inputs: Iterable[Any], n: int = 20) -> list[int]:
+    """The positions of `n` unlabelled and varied inputs that a classifier, cascade or guard is unsure of.
 
     Every prompt is asked about every candidate, so pass a sample of a large table.
 
@@ -30,36 +29,13 @@ def suggest_rows(classifier: BayesPEClassifier, inputs: Inputs, n: int = 20) -> 
         InputError: An input is empty or has the wrong fields. This comes before any model call.
     """
     check_whole("n", n)
-    snapshot = classifier.snapshot()
-    ensemble = snapshot.ensemble
-    texts = to_texts(as_list(inputs), ensemble.fields)
-    labelled = _labelled(snapshot)
-    first_rows = {fingerprint(text): row for row, text in reversed(list(enumerate(texts)))}
-    rows = sorted(row for key, row in first_rows.items() if key not in labelled)
+    rows, labelled = classifier.parse_rows(inputs, None), classifier.labelled_ids
+    rows = rows.take(row for row in rows.first_of_each_text() if rows.ids[row] not in labelled)
     if len(rows) > n:
-        probabilities, points = runtime.run(_describe(ensemble, [texts[row] for row in rows]))
-        rows = [rows[place] for place in _unsure_and_varied(probabilities, points, n)]
-    state = classifier.state
-    classifier.state = state.model_copy(update={"ledger": state.ledger.teach(fingerprint(texts[row]) for row in rows)})
-    return rows
-
-
-def _labelled(snapshot: Snapshot) -> frozenset[str]:
-    ledger, shown = snapshot.state.ledger, snapshot.ensemble.setup.demonstrations
-    examples = [fingerprint(example.text) for example in shown.pool] if shown else []
-    return ledger.fitted.union(examples, *(each.rows for each in ledger.tries))
-
-
-async def _describe(ensemble: Ensemble, texts: list[str]) -> tuple[Floats, Floats]:
-    """Each row's probabilities, and a point that lies near those of similar rows."""
-    asker, fit = await ensemble.fitted()
-    scores = await asker.readable_scores(texts)
-    vectors = await embed(ensemble.embeddings, texts) if ensemble.embeddings else None
-    corrected = scores if fit.bias is None else scores - np.array(fit.bias)
-    probabilities, _ = ensemble.policy(fit.combiner).replay(corrected, vectors if fit.embeddings else None)
-    if vectors is None:
-        vectors = (scores - scores.mean(axis=2, keepdims=True)).reshape(len(texts), -1)
-    return probabilities, vectors
+        with renumbering(rows.positions):
+            rows = rows.take(_unsure_and_varied(*classifier.describe_rows(rows), n))
+    classifier.record_selected(rows)
+    return rows.positions
 
 
 def _unsure_and_varied(probabilities: Floats, points: Floats, n: int) -> list[int]:

@@ -4,11 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from langchain_bayespe.certification import Evidence, Ledger, Trial
+from langchain_bayespe.display import percent
 from langchain_bayespe.errors import CertificationError
-from langchain_bayespe.evaluation.audits import Audit
-from langchain_bayespe.evaluation.display import percent
-from langchain_bayespe.prompts.rows import Rows
+from langchain_bayespe.guarantee.audit import Audit
+from langchain_bayespe.guarantee.evidence import Evidence
+from langchain_bayespe.guarantee.trial import Target, Trial
+from langchain_bayespe.stats.arrays import Indices
+from langchain_bayespe.task.answers import Answers, Gate
+from langchain_bayespe.task.rows import Rows
 from langchain_bayespe.values import Value
 
 
@@ -43,28 +46,29 @@ def from_audit(audit: Audit, calls: float) -> Verdict:
     )
     if not audit.holds:
         return Verdict("The certificate does not hold on these rows.", findings, certificate.max_error, point)
-    basis = f"This is the classifier's certificate, at {percent(certificate.confidence_level)} confidence. {findings}"
+    basis = f"This is its certificate, at {percent(certificate.confidence_level)} confidence. {findings}"
     return Verdict(_accepts(point, certificate.max_error, calls), basis, certificate.max_error, point)
 
 
-def estimate(
-    rows: Rows, evidence: Evidence, calls: float, *, max_error: float, confidence_level: float, floor: float
-) -> Verdict:
-    """What a first try at certifying would make of this evidence. No ledger records it, so it certifies nothing."""
+def estimate(target: Target, floor: Gate, rows: Rows, answers: Answers, y: Indices, calls: float) -> Verdict:
+    """What a first try at certifying would make of these answers. No ledger records it, so it certifies nothing."""
+    max_error = target.errors[None]
     try:
-        trial = Trial(Ledger(), rows.fingerprints, policy="", max_error=max_error, confidence_level=confidence_level)
-        found = trial.certificate(evidence, floor=floor)
+        target.check_enough(rows, len(rows))
+        found = Trial(target).certificate(
+            Evidence.of(answers, y, rows, np.zeros(len(rows), dtype=bool)), floor, policy=""
+        )
     except CertificationError as remedy:
         headline = f"Can't yet promise at most {percent(max_error)} wrong"
-        if rows.y:
-            headline += f": right on {np.mean(evidence.correct):.0%} of all inputs, at {_cost(calls)}"
+        if rows:
+            headline += f": right on {answers.correct(y).mean():.0%} of all inputs, at {_cost(calls)}"
         return Verdict(f"{headline}.", str(remedy), max_error, None)
     point = OperatingPoint(
         certified=False, threshold=found.threshold, coverage=found.coverage, observed_error=found.observed_error
     )
     basis = (
         f"This is an estimate, not a certificate: {found.observed_error:.1%} of the accepted rows are wrong here. "
-        "For a guarantee, certify a fitted classifier on other rows."
+        "For a guarantee, fit it, and certify it on other rows."
     )
     return Verdict(_accepts(point, max_error, calls), basis, max_error, point)
 

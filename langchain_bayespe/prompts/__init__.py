@@ -1,1 +1,1 @@
-"""Labels, prompt variants and their rendering."""
+"""Prompt variants, the examples that they show, and writing new instructions."""

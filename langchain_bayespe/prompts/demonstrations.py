@@ -9,9 +9,9 @@ from langchain_core.example_selectors import BaseExampleSelector
 from pydantic import model_validator
 
 from langchain_bayespe.errors import ConfigurationError
-from langchain_bayespe.prompts.inputs import to_text
-from langchain_bayespe.prompts.labels import Label, label_indices
 from langchain_bayespe.prompts.variants import Example
+from langchain_bayespe.task.inputs import to_text
+from langchain_bayespe.task.task import Task
 from langchain_bayespe.values import Value, digest
 
 
@@ -39,9 +39,9 @@ class Demonstrations(Value):
             raise ValueError("An example is missing from the pool.")
         return self
 
-    def signed(self, selector: BaseExampleSelector, labels: Sequence[Label]) -> Self:
+    def signed(self, selector: BaseExampleSelector, task: Task) -> Self:
         """These demonstrations, with the selector's signature."""
-        picks = (select(selector, label.words, labels, self.fields)[:1] for label in labels[:3])
+        picks = (select(selector, label.words, Task(task.labels, self.fields))[:1] for label in task.labels[:3])
         return self.model_copy(
             update={"signature": digest(*((each.text, each.label) for one in picks for each in one))}
         )
@@ -54,9 +54,9 @@ class Demonstrations(Value):
 class NearestExamples(BaseExampleSelector):
     """Ranks a pool of examples by their distance from the input, nearest first."""
 
-    def __init__(self, demonstrations: Demonstrations, labels: Sequence[Label], embeddings: Embeddings) -> None:
+    def __init__(self, demonstrations: Demonstrations, task: Task, embeddings: Embeddings) -> None:
         self.embeddings = embeddings
-        self._examples = [{"input": each.text, "label": labels[each.label].value} for each in demonstrations.pool]
+        self._examples = [{"input": each.text, "label": task.values[each.label]} for each in demonstrations.pool]
         self._vectors = np.array(embeddings.embed_documents([each.text for each in demonstrations.pool]))
         self._count = demonstrations.k + 1  # One spare, for when the input is itself in the pool.
 
@@ -71,7 +71,8 @@ class NearestExamples(BaseExampleSelector):
 
 def restore_selector(
     demonstrations: Demonstrations | None,
-    labels: Sequence[Label],
+    signature: str,
+    task: Task,
     embeddings: Embeddings | None,
     selector: BaseExampleSelector | None,
 ) -> BaseExampleSelector | None:
@@ -79,16 +80,14 @@ def restore_selector(
     if demonstrations is None or demonstrations.chosen:
         return None
     if demonstrations.strategy == "similar":
-        selector = NearestExamples(demonstrations, labels, embeddings) if embeddings else None
-    if selector is None or demonstrations.signed(selector, labels) != demonstrations:
+        selector = NearestExamples(demonstrations, task, embeddings) if embeddings else None
+    if selector is None or demonstrations.signed(selector, task).signature != signature:
         argument = "embeddings" if demonstrations.strategy == "similar" else "selector"
         raise ConfigurationError(f"Its examples are picked for each input. Pass the same {argument}= as before.")
     return selector
 
 
-def select(
-    selector: BaseExampleSelector, text: str, labels: Sequence[Label], fields: tuple[str, ...] | None
-) -> list[Example]:
+def select(selector: BaseExampleSelector, text: str, task: Task) -> list[Example]:
     """A selector's examples for an input. Each is a dict with a `label` (or `output`) beside its input."""
     examples = []
     for selected in selector.select_examples({"input": text}):
@@ -96,7 +95,19 @@ def select(
         key = "label" if "label" in rest else "output"
         if key not in rest:
             raise ConfigurationError(f"The selector's examples need a 'label' key; one has only {list(rest)}.")
-        [label] = label_indices(labels, [rest.pop(key)], what="An example of the selector")
-        shown = to_text(rest["input"]) if "input" in rest else to_text(rest, fields)
+        label = task.index(rest.pop(key), "An example of the selector")
+        shown = to_text(rest["input"]) if "input" in rest else to_text(rest, task.fields)
         examples.append(Example(text=shown, label=label))
     return examples
+
+
+def visible_examples(selector: BaseExampleSelector) -> list[Any]:
+    """All of a selector's examples, where it keeps them in a list or in LangChain's in-memory vector store."""
+    if isinstance(selector, NearestExamples):  # Its pool is fixed, and is saved.
+        return []
+    stored = getattr(getattr(selector, "vectorstore", None), "store", None)
+    lists: list[Sequence[Any]] = (
+        [[each.get("metadata") for each in stored.values()]] if isinstance(stored, dict) else []
+    )
+    lists += [value for value in vars(selector).values() if isinstance(value, list | tuple)]
+    return [each for found in lists for each in found if isinstance(each, dict) and {"label", "output"} & each.keys()]

@@ -12,8 +12,8 @@ from typing import Any
 from langchain_core.language_models import BaseLanguageModel, LanguageModelLike
 
 from langchain_bayespe.errors import ConfigurationError, ModelError
-from langchain_bayespe.prompts.labels import Label
-from langchain_bayespe.prompts.rows import Rows
+from langchain_bayespe.task.labels import Label
+from langchain_bayespe.task.rows import Rows
 
 _MAX_INSTRUCTIONS = 100
 _TRIES_EACH = 3
@@ -89,7 +89,9 @@ def propose(
 
     def request(attempt: int, found: list[str]) -> str:
         shown = rng.sample(range(len(rows.texts)), min(_SHOWN_EXAMPLES, len(rows.texts)))
-        pairs = "\n\n".join(f"Input: {rows.texts[row][:600]}\nOutput: {labels[rows.y[row]].words}" for row in shown)
+        pairs = "\n\n".join(
+            f"Input: {rows.texts[row][:600]}\nOutput: {labels[rows.targets[row]].words}" for row in shown
+        )
         return (
             f"Someone followed one instruction to turn each input into its output.\n\n{pairs}\n\n"
             "Write that instruction, as one sentence that would suit any such input. Reply with the sentence alone."

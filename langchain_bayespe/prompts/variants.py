@@ -1,12 +1,12 @@
 """The prompts of an ensemble: each a wording, a label order and perhaps some examples."""
 
-import random
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from langchain_bayespe.prompts.inputs import defuse
-from langchain_bayespe.prompts.labels import Label, codes
 from langchain_bayespe.prompts.prompt import Prompt
+from langchain_bayespe.task.inputs import defuse
+from langchain_bayespe.task.labels import Label, codes
+from langchain_bayespe.task.task import Task
 from langchain_bayespe.values import Value
 
 
@@ -69,7 +69,7 @@ def count_variants(instructions: Sequence[str]) -> int:
 
 
 def build_variants(
-    instructions: Sequence[str], labels: Sequence[Label], *, input_first: bool, use_codes: bool
+    instructions: Sequence[str], task: Task, *, input_first: bool, use_codes: bool
 ) -> tuple[Variant, ...]:
     """The ensemble's prompts. The first keeps the labels' order, and the others vary it."""
     wordings = _INPUT_FIRST_WORDINGS if input_first else _WORDINGS
@@ -77,20 +77,12 @@ def build_variants(
         _variant(
             wordings[number % len(wordings)],
             instructions[number % len(instructions)],
-            labels,
-            _label_order(len(labels), number),
+            task.labels,
+            task.label_order(number),
             use_codes=use_codes,
         )
         for number in range(count_variants(instructions))
     )
-
-
-def _label_order(count: int, number: int) -> list[int]:
-    """Shuffled orders, each followed by its reverse, so that a liking for one position cancels out."""
-    order = list(range(count))
-    if number >= 2:
-        random.Random(number // 2).shuffle(order)
-    return order[::-1] if number % 2 else order
 
 
 def _variant(

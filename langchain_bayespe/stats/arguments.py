@@ -37,6 +37,13 @@ def as_outcomes(confidence: ArrayLike, correct: ArrayLike) -> tuple[Floats, Flag
     return confidences, flags == 1
 
 
+def as_clusters(groups: ArrayLike, rows: int) -> Indices:
+    """Return a number from 0 up for each row's group."""
+    if np.shape(groups) != (rows,):
+        raise InputError(f"groups must hold one name for each of the {rows} rows, got the shape {np.shape(groups)}.")
+    return np.unique(groups, return_inverse=True)[1]
+
+
 def as_distributions(probabilities: ArrayLike) -> Floats:
     """Return probabilities [rows, labels] whose rows sum to 1."""
     shares = _as_shares("probabilities", probabilities, ("rows", "labels"))
@@ -81,13 +88,13 @@ def check_scores(scores: ArrayLike, shape: tuple[int, int] | None = None) -> Flo
     return array
 
 
-def check_embeddings(embeddings: ArrayLike, name: str, n_rows: int, width: int | None = None) -> Floats:
-    """Embeddings as [rows, width], scaled to unit length."""
-    array = _numbers(embeddings, name)
+def check_features(features: ArrayLike, name: str, n_rows: int, width: int | None = None) -> Floats:
+    """Features as [rows, width], scaled to unit length."""
+    array = _numbers(features, name)
     if array.ndim != 2 or len(array) != n_rows or not array.shape[1] or width not in (None, array.shape[1]):
         raise InputError(
             f"{name} must have the shape ({n_rows}, {width or 'dimensions'}), got {array.shape}. "
-            "Pass one vector a row, all from the same embedding model."
+            "Pass one vector a row, all from the same model."
         )
     if not np.isfinite(array).all():
         raise InputError(f"{name} must be finite, got {array[~np.isfinite(array)][0]}. Embed that text again.")

@@ -1,5 +1,6 @@
-"""The default method once fitted: prompts, a discriminant and embeddings, pooled in log space."""
+"""The default method once fitted: prompts, a discriminant and any other members, pooled in log space."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -8,12 +9,13 @@ from numpy.typing import ArrayLike
 from pydantic import Field, model_validator
 
 from langchain_bayespe.errors import ConfigurationError
-from langchain_bayespe.stats.arguments import check_embeddings
+from langchain_bayespe.stats.arguments import check_features
 from langchain_bayespe.stats.arrays import Floats, softmax
 from langchain_bayespe.stats.discriminant import Discriminant
 from langchain_bayespe.stats.early_stop import plan_stops
-from langchain_bayespe.stats.embedding_member import EmbeddingMember
+from langchain_bayespe.stats.migrations import with_named_members
 from langchain_bayespe.stats.policy import Stage
+from langchain_bayespe.stats.ridge import Ridge
 from langchain_bayespe.stats.stored import Array, Stored, require_shape
 
 # Lower scores are raised to this one, so that a single "impossible" cannot outvote everything else.
@@ -26,7 +28,7 @@ class Blend(Stored):
     size: int
     """The number of prompts."""
     parameters: Array
-    """Coefficients of those prompts, the discriminant and the embeddings; then a bias for each label."""
+    """Coefficients of those prompts, the discriminant and the other members; then a bias for each label."""
     regret: float
     """What stopping here costs: see `regret_of`."""
 
@@ -39,23 +41,26 @@ class CalibratedPool(Stored):
     """The prompts, most useful first."""
     blends: tuple[Blend, ...]
     discriminant: Discriminant
-    embedding_member: EmbeddingMember | None
+    members: dict[str, Ridge]
+    """Those that learn from features, by name."""
     label_mix: Array
     """The labels' shares, as estimated from the fitting rows."""
     reserve: float = Field(gt=0, lt=1)
     """The probability held back for mistakes that the fitting rows were too few to show."""
+
+    _migrate = model_validator(mode="before")(with_named_members)
 
     @model_validator(mode="after")
     def _check_parts_agree(self) -> Self:
         n_labels, n_prompts, _ = self.discriminant.means.shape
         if sorted(self.order) != list(range(n_prompts)):
             raise ValueError(f"order must list each of the {n_prompts} prompts once")
-        if [blend.size for blend in self.blends] != list(blend_sizes(n_prompts, self.embedding_member)):
+        if [blend.size for blend in self.blends] != list(blend_sizes(n_prompts, self.members)):
             raise ValueError("blends must cover every number of prompts")
         for blend in self.blends:
-            require_shape("parameters", blend.parameters, blend.size + 2 + n_labels)
-        if self.embedding_member is not None:
-            require_shape("embedding_member.bias", self.embedding_member.bias, n_labels)
+            require_shape("parameters", blend.parameters, blend.size + 1 + len(self.members) + n_labels)
+        for name, member in self.members.items():
+            require_shape(f"The bias of {name}", member.bias, n_labels)
         require_shape("label_mix", self.label_mix, n_labels)
         if self.label_mix.min() <= 0 or abs(self.label_mix.sum() - 1) > 1e-6:
             raise ValueError("label_mix must be positive shares that sum to one")
@@ -77,24 +82,24 @@ class CalibratedPool(Stored):
     def _stage(self, blend: Blend, mix: Floats, settle_at: float) -> Stage:
         """Every member is linear, so the whole blend folds into one matrix."""
         prompts = np.array(self.order[: blend.size], dtype=np.intp)
-        slopes, (trust, embedding_trust), bias = np.split(blend.parameters, [blend.size, blend.size + 2])
+        slopes, (trust, *coefficients), bias = np.split(blend.parameters, [blend.size, -len(mix)])
         discriminant_matrix, discriminant_bias = self.discriminant.linear_form(prompts)
         matrix = trust * discriminant_matrix + slopes[:, None, None] * np.eye(len(mix))
         matrix -= matrix.mean(axis=1, keepdims=True)  # The fit saw scores centred over the labels.
         predict = _Predictor(
             matrix=matrix.reshape(-1, len(mix)),
             bias=bias + trust * discriminant_bias,
-            member=self.embedding_member,
-            embedding_trust=embedding_trust,
+            members=self.members,
+            coefficients=coefficients,
             mix=mix,
             reserve=self.reserve,
         )
         return Stage(prompts, _shares(matrix, self.discriminant.means[:, prompts]), predict, settle_at)
 
 
-def blend_sizes(n_prompts: int, member: EmbeddingMember | None) -> range:
-    """Only embeddings can answer with no prompt."""
-    return range(1 if member is None else 0, n_prompts + 1)
+def blend_sizes(n_prompts: int, members: Mapping[str, Ridge]) -> range:
+    """Only other members can answer with no prompt."""
+    return range(0 if members else 1, n_prompts + 1)
 
 
 def posterior(log_likelihoods: Floats, mix: Floats, reserve: float) -> Floats:
@@ -106,20 +111,20 @@ def posterior(log_likelihoods: Floats, mix: Floats, reserve: float) -> Floats:
 class _Predictor:
     matrix: Floats
     bias: Floats
-    member: EmbeddingMember | None
-    embedding_trust: float
+    members: Mapping[str, Ridge]
+    coefficients: list[float]
     mix: Floats
     reserve: float
 
-    def __call__(self, log_probs: Floats, embeddings: ArrayLike | None) -> Floats:
-        if (embeddings is None) != (self.member is None):
-            fitted, remedy = ("without", "Leave them out") if self.member is None else ("with", "Pass them")
-            raise ConfigurationError(f"The combiner was fitted {fitted} embeddings. {remedy}, or fit again.")
+    def __call__(self, log_probs: Floats, features: Mapping[str, ArrayLike]) -> Floats:
+        for name in features.keys() ^ self.members.keys():
+            fitted, remedy = ("with", "Pass them") if name in self.members else ("without", "Leave them out")
+            raise ConfigurationError(f"The combiner was fitted {fitted} {name}. {remedy}, or fit again.")
         scores = np.maximum(log_probs, LOWEST_SCORE).reshape(len(log_probs), len(self.matrix))
         logits = scores @ self.matrix + self.bias
-        if self.member is not None and embeddings is not None:
-            vectors = check_embeddings(embeddings, "embeddings", len(scores), self.member.dimensions)
-            logits += self.embedding_trust * (vectors @ self.member.matrix + self.member.bias)
+        for (name, member), coefficient in zip(self.members.items(), self.coefficients, strict=True):
+            vectors = check_features(features[name], name, len(scores), member.dimensions)
+            logits += coefficient * (vectors @ member.matrix + member.bias)
         return posterior(logits, self.mix, self.reserve)
 
 

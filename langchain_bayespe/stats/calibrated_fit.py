@@ -1,13 +1,15 @@
 """Fitting the default method: the members on all rows, each blend on their held-out scores."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from langchain_bayespe.stats.arrays import Floats, Indices
 from langchain_bayespe.stats.calibrated import LOWEST_SCORE, Blend, CalibratedPool, blend_sizes, posterior
 from langchain_bayespe.stats.discriminant import Discriminant, fit_discriminant
 from langchain_bayespe.stats.early_stop import regret_of
-from langchain_bayespe.stats.embedding_member import fit_embedding_member
 from langchain_bayespe.stats.logistic import logits_of
+from langchain_bayespe.stats.ridge import Features, fit_ridge
 from langchain_bayespe.stats.stacking import estimate_label_mix, fit_stack
 
 _FOLDS = 5
@@ -15,9 +17,7 @@ _FOLDS = 5
 _MAX_BLEND_CELLS = 100_000
 
 
-def fit_calibrated(
-    log_probs: Floats, y: Indices, embeddings: Floats | None, label_embeddings: Floats | None
-) -> CalibratedPool:
+def fit_calibrated(log_probs: Floats, y: Indices, features: Mapping[str, Features]) -> CalibratedPool:
     """Fit on at least two rows."""
     n_rows, n_prompts, n_labels = log_probs.shape
     scores = np.maximum(log_probs, LOWEST_SCORE)
@@ -27,9 +27,8 @@ def fit_calibrated(
 
     discriminant = fit_discriminant(scores, y)
     order = discriminant.prompt_order()
-    member, embedding_scores = None, np.zeros((n_rows, n_labels))
-    if embeddings is not None:
-        member, embedding_scores = fit_embedding_member(embeddings, y, n_labels, label_embeddings)
+    ridges = {name: fit_ridge(each.rows, y, n_labels, each.labels) for name, each in features.items()}
+    members = {name: ridge for name, (ridge, _) in ridges.items()}
 
     # Dealing out rows sorted by label keeps the label mix in every fold and in the sample.
     by_label = np.argsort(y, kind="stable")
@@ -38,12 +37,12 @@ def fit_calibrated(
     sample = by_label[np.linspace(0, n_rows - 1, min(n_rows, _MAX_BLEND_CELLS // n_labels), dtype=np.intp)]
 
     parameters, predictions = {}, {}
-    for size in blend_sizes(n_prompts, member):
+    for size in blend_sizes(n_prompts, members):
         asked = scores[np.ix_(sample, order[:size])]
         held_out = _held_out_scores(fold_models, folds[sample], asked, order[:size])
-        features = np.stack([*asked.swapaxes(0, 1), held_out, embedding_scores[sample]])
-        parameters[size] = fit_stack(features, y[sample])
-        predictions[size] = posterior(logits_of(features, parameters[size]), mix, reserve)
+        pooled = np.stack([*asked.swapaxes(0, 1), held_out, *(left_out[sample] for _, left_out in ridges.values())])
+        parameters[size] = fit_stack(pooled, y[sample], [each.prior for each in features.values()])
+        predictions[size] = posterior(logits_of(pooled, parameters[size]), mix, reserve)
 
     return CalibratedPool(
         order=tuple(order.tolist()),
@@ -52,7 +51,7 @@ def fit_calibrated(
             for size, early in predictions.items()
         ),
         discriminant=discriminant,
-        embedding_member=member,
+        members=members,
         label_mix=mix,
         reserve=reserve,
     )

@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from langchain_bayespe.errors import ConfigurationError, InputError
-from langchain_bayespe.stats.arguments import as_label_indices, as_outcomes, check_class_prior, check_share
+from langchain_bayespe.stats.arguments import as_clusters, as_label_indices, as_outcomes, check_class_prior, check_share
 from langchain_bayespe.stats.arrays import Flags, Floats, Indices
+from langchain_bayespe.stats.clusters import chance_of_at_most, effective_counts
 
 # How the chance of failure is shared among the starts of the tests, strictest first. Any shares that sum
 # to 1 keep the guarantee; these accepted most over a range of simulated tasks.
@@ -34,7 +35,7 @@ class Advice:
     """What would help when no threshold can be certified."""
 
     more_rows: int | None
-    """How many more labelled rows would do if they looked just like these: a rough figure, more often too
+    """How many more independent rows would do if they looked just like these: a rough figure, more often too
     low than too high. `None` when the observed error is above the target, or barely below it, at every
     threshold that accepts a useful share."""
     reachable_error: float | None
@@ -43,7 +44,12 @@ class Advice:
 
 
 def certify(
-    confidence: ArrayLike, correct: ArrayLike, *, max_error: float, confidence_level: float = 0.9
+    confidence: ArrayLike,
+    correct: ArrayLike,
+    *,
+    max_error: float,
+    confidence_level: float = 0.9,
+    groups: ArrayLike | None = None,
 ) -> float | None:
     """The threshold to accept at (>=), or `None` when these rows certify none. 0 accepts everything.
 
@@ -70,15 +76,15 @@ def certify(
       this has at most the chance of the shares assigned within the stretch.
 
     Each share is counted once, so the chances add up to at most the budget.
+
+    Rows with the same entry in `groups` are one draw, and count as `effective_counts` says. That is exact for
+    equal numbers of copies, and otherwise an approximation that errs on the safe side.
     """
     check_share("max_error", max_error)
     check_share("confidence_level", confidence_level)
-    ranked, errors, cuts = _rank(confidence, correct)
-    certified = cuts[_cleared(errors, max_error, confidence_level)[cuts]]
-    if not certified.size:
-        return None
-    accepted = certified[-1]
-    return 0.0 if accepted == len(ranked) else float(ranked[accepted - 1] + ranked[accepted]) / 2
+    thresholds, errors, cuts = _rank(confidence, correct, groups)
+    certified = thresholds[_cleared(errors, max_error, confidence_level)[cuts]]
+    return float(certified[-1]) if certified.size else None
 
 
 def error_bound(errors: int, accepted: int, confidence_level: float = 0.9) -> float:
@@ -97,11 +103,18 @@ def error_bound(errors: int, accepted: int, confidence_level: float = 0.9) -> fl
     return 1.0 if errors == accepted else float(betaincinv(errors + 1, accepted - errors, confidence_level))
 
 
-def advise(confidence: ArrayLike, correct: ArrayLike, *, max_error: float, confidence_level: float = 0.9) -> Advice:
+def advise(
+    confidence: ArrayLike,
+    correct: ArrayLike,
+    *,
+    max_error: float,
+    confidence_level: float = 0.9,
+    groups: ArrayLike | None = None,
+) -> Advice:
     """Two ways forward for rows on which `certify` returned `None`: more rows, or a looser target."""
     check_share("max_error", max_error)
     check_share("confidence_level", confidence_level)
-    _, errors, cuts = _rank(confidence, correct)
+    _, errors, cuts = _rank(confidence, correct, groups)
 
     def certifies(target: float) -> bool:
         return bool(_cleared(errors, target, confidence_level)[cuts].any())
@@ -156,32 +169,38 @@ def cost_threshold(error_cost: float, abstain_cost: float) -> float:
     return 0.0 if abstain_cost >= error_cost else float(1 - abstain_cost / error_cost)
 
 
-def _rank(confidence: ArrayLike, correct: ArrayLike) -> tuple[Floats, Indices, Indices]:
-    """The confidences in falling order, the errors in the top k rows from k = 0, and each k between ties."""
+def _rank(confidence: ArrayLike, correct: ArrayLike, groups: ArrayLike | None) -> tuple[Floats, Floats, Indices]:
+    """The thresholds that split no tie, the errors in the top k independent rows from k = 0, and each threshold's k."""
     confidence, correct = as_outcomes(confidence, correct)
+    clusters = np.arange(len(confidence)) if groups is None else as_clusters(groups, len(confidence))
     # Rows often come sorted by label, so ties are shuffled.
-    shuffled = np.random.default_rng(0).permutation(len(confidence))
-    order = shuffled[np.argsort(-confidence[shuffled], kind="stable")]
+    shuffled = np.random.default_rng(0).permutation(clusters.max() + 1).argsort()
+    order = np.lexsort((shuffled[clusters], -confidence))
     ranked = confidence[order]
-    cuts = np.flatnonzero(np.diff(ranked, append=-1) < -_ROUNDING) + 1
-    return ranked, np.append(0, np.cumsum(~correct[order])), cuts
+    lasts = np.flatnonzero(np.diff(ranked, append=-1) < -_ROUNDING)
+    thresholds = np.append((ranked[lasts[:-1]] + ranked[lasts[:-1] + 1]) / 2, 0.0)
+
+    sizes, rates = effective_counts(~correct[order], clusters[order])
+    # A large cluster can make more rows count for less. Each count then takes the worst rate that has it.
+    counts = np.minimum.accumulate(sizes[::-1])[::-1]
+    errors = np.zeros(counts[-1] + 1)
+    np.maximum.at(errors, counts, rates * counts)
+    return thresholds, np.maximum.accumulate(errors.round(9)), counts[lasts]
 
 
-def _cleared(errors: Indices, max_error: float, confidence_level: float) -> Flags:
+def _cleared(errors: Floats, max_error: float, confidence_level: float) -> Flags:
     """For each k, whether the tests described in `certify` allow accepting the top k rows."""
-    from scipy.special import bdtr
-
     rows = len(errors) - 1
     budgets = _start_budgets(rows, max_error, confidence_level)
     cleared = np.zeros(rows + 1, dtype=bool)
     carried = 0.0
     for start, end in pairwise(sorted(budgets)):
-        if cleared[start] or bdtr(errors[start], start, max_error) <= budgets[start]:
+        if cleared[start] or chance_of_at_most(errors[start], start, max_error) <= budgets[start]:
             carried = budgets[start] + (carried if cleared[start] else 0.0)
             ranks = np.arange(start + 1, end + 1)
-            cleared[ranks] = np.logical_and.accumulate(bdtr(errors[ranks], ranks, max_error) <= carried)
+            cleared[ranks] = np.logical_and.accumulate(chance_of_at_most(errors[ranks], ranks, max_error) <= carried)
     # No row follows the last start, so it tests accepting everything.
-    cleared[rows] |= bdtr(errors[rows], rows, max_error) <= budgets[rows]
+    cleared[rows] |= chance_of_at_most(errors[rows], rows, max_error) <= budgets[rows]
     return cleared
 
 
@@ -207,7 +226,7 @@ def _next_efficient_rank(rank: int, budget: float, max_error: float, rows: int) 
     return bisect_left(range(rows), True, lo=rank, key=lambda accepted: passes(too_many, accepted))
 
 
-def _more_rows(errors: Indices, cuts: Indices, max_error: float, confidence_level: float) -> int | None:
+def _more_rows(errors: Floats, cuts: Indices, max_error: float, confidence_level: float) -> int | None:
     """Stretch the observed errors over more and more rows, until the tests pass."""
     rows = len(errors) - 1
     useful = cuts[cuts >= max(_USEFUL_SHARE * rows, min(_USEFUL_ROWS, rows))]
@@ -216,7 +235,7 @@ def _more_rows(errors: Indices, cuts: Indices, max_error: float, confidence_leve
     def suffices(more: int) -> bool:
         growth = (rows + more) / rows
         stretched = np.interp(np.arange(rows + more + 1), growth * knots, growth * errors[knots])
-        cleared = _cleared(stretched.round().astype(np.intp), max_error, confidence_level)
+        cleared = _cleared(stretched.round(), max_error, confidence_level)
         return bool(cleared[(growth * useful).round().astype(np.intp)].any())
 
     if (errors[useful] >= max_error * useful).all() or not suffices(_MOST_MORE_ROWS):

@@ -1,6 +1,7 @@
 """Fitting a combiner, which turns the scores of several prompts into one probability per label."""
 
-from typing import Literal, Self, get_args
+from collections.abc import Mapping
+from typing import Any, Literal, Self, get_args
 
 from numpy.typing import ArrayLike
 from pydantic import Field, model_validator
@@ -9,7 +10,7 @@ from langchain_bayespe.errors import ConfigurationError
 from langchain_bayespe.stats.arguments import (
     as_label_indices,
     check_class_prior,
-    check_embeddings,
+    check_features,
     check_scores,
     check_whole,
 )
@@ -17,7 +18,8 @@ from langchain_bayespe.stats.arrays import Floats, renormalise
 from langchain_bayespe.stats.calibrated import CalibratedPool
 from langchain_bayespe.stats.calibrated_fit import fit_calibrated
 from langchain_bayespe.stats.mixture import Mixture, fit_mixture
-from langchain_bayespe.stats.policy import Policy
+from langchain_bayespe.stats.policy import MemberFeatures, Policy, by_member
+from langchain_bayespe.stats.ridge import Features
 from langchain_bayespe.stats.stored import Stored
 
 Method = Literal["calibrated", "paper", "uniform", "best", "mixture", "ridge"]
@@ -52,9 +54,9 @@ class Combiner(Stored):
         """One float per prompt, summing to one."""
         return self.policy(max_prompts=self.max_prompts).weights
 
-    def predict_proba(self, scores: ArrayLike, embeddings: ArrayLike | None = None) -> Floats:
+    def predict_proba(self, scores: ArrayLike, embeddings: MemberFeatures = None) -> Floats:
         """Probabilities [inputs, labels] from scores [inputs, prompts, labels], with no early stop."""
-        _check_method_takes(embeddings, self.method)
+        _check_method_takes(by_member(embeddings), self.method)
         policy = self.policy(max_prompts=self.max_prompts, class_prior=self.class_prior)
         return policy.decide(0, scores, embeddings).probabilities
 
@@ -86,6 +88,7 @@ def fit_combiner(
     *,
     embeddings: ArrayLike | None = None,
     label_embeddings: ArrayLike | None = None,
+    members: Mapping[str, Features] | None = None,
     class_prior: ArrayLike | None = None,
     max_prompts: int | None = None,
 ) -> Combiner:
@@ -104,6 +107,7 @@ def fit_combiner(
         method: `"calibrated"`, `"paper"` (equations 4 and 5), or one of the baselines.
         embeddings: A vector for each input, fitted as one more member. For `"calibrated"` only.
         label_embeddings: A vector for each label's name or description, from the same model.
+        members: More members' features, by name. Predict with a mapping under the same names.
         class_prior: The label mix of real traffic, as shares or counts, where the rows' mix differs.
         max_prompts: Use only this many prompts, the most useful ones.
 
@@ -113,7 +117,9 @@ def fit_combiner(
     """
     if method not in get_args(Method):
         raise ConfigurationError(f"method must be one of {get_args(Method)}, got {method!r}.")
-    _check_method_takes(embeddings, method)
+    features: dict[str, Any] = {} if embeddings is None else {"embeddings": Features(embeddings, label_embeddings)}  # type: ignore[arg-type]
+    features |= members or {}
+    _check_method_takes(features, method)
     if embeddings is None and label_embeddings is not None:
         raise ConfigurationError("label_embeddings were given without embeddings. Pass both or neither.")
     log_probs = renormalise(check_scores(scores))
@@ -127,12 +133,8 @@ def fit_combiner(
     elif n_rows < 2:  # No row can be held out.
         pool = fit_mixture(log_probs, labels, "uniform")
     else:
-        vectors = label_vectors = None
-        if embeddings is not None:
-            vectors = check_embeddings(embeddings, "embeddings", n_rows)
-            if label_embeddings is not None:
-                label_vectors = check_embeddings(label_embeddings, "label_embeddings", n_labels, vectors.shape[1])
-        pool = fit_calibrated(log_probs, labels, vectors, label_vectors)
+        checked = {name: _checked(name, each, n_rows, n_labels) for name, each in features.items()}
+        pool = fit_calibrated(log_probs, labels, checked)
     return Combiner(
         method=method,
         pool=pool,
@@ -141,10 +143,18 @@ def fit_combiner(
     )
 
 
-def _check_method_takes(embeddings: ArrayLike | None, method: Method) -> None:
-    if embeddings is not None and method != "calibrated":
+def _checked(name: str, features: Features, n_rows: int, n_labels: int) -> Features:
+    rows = check_features(features.rows, name, n_rows)
+    labels = features.labels
+    if labels is not None:
+        labels = check_features(labels, f"label_{name}", n_labels, rows.shape[1])
+    return features._replace(rows=rows, labels=labels)
+
+
+def _check_method_takes(members: Mapping[str, object], method: Method) -> None:
+    if members and method != "calibrated":
         raise ConfigurationError(
-            f'method={method!r} cannot use embeddings. Choose method="calibrated", or leave them out.'
+            f'method={method!r} cannot use {" or ".join(members)}. Choose method="calibrated", or leave them out.'
         )
 
 

@@ -1,6 +1,6 @@
 """Weighted averages of the prompts' probabilities: the paper's method and its baselines."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Literal, Self
 
@@ -53,7 +53,7 @@ def fit_mixture(log_probs: Floats, y: Indices, method: MixtureMethod) -> Mixture
 
 
 def _mix(
-    weights: Floats, floor: float, class_prior: Floats | None, log_probs: Floats, embeddings: ArrayLike | None
+    weights: Floats, floor: float, class_prior: Floats | None, log_probs: Floats, features: Mapping[str, ArrayLike]
 ) -> Floats:
     """A prior is applied as if the prompts had assumed an even label mix."""
     mixed: Floats = np.maximum(weights @ np.exp(log_probs), floor)

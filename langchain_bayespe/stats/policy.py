@@ -1,15 +1,18 @@
 """Which prompts to ask in which round, and what to answer after each."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from langchain_bayespe.stats.arguments import check_scores
 from langchain_bayespe.stats.arrays import Floats, Indices, renormalise
+
+MemberFeatures = ArrayLike | Mapping[str, ArrayLike] | None
+"""Embeddings [inputs, dimensions], or each member's features by its name."""
 
 # Above this weight one prompt in effect decides, and a disagreement near 0 would read as agreement.
 _DECIDING_WEIGHT = 0.95
@@ -34,10 +37,17 @@ class Stage:
     """Every prompt asked so far."""
     weights: Floats
     """The share of each of `prompts`."""
-    predict: Callable[[Floats, ArrayLike | None], Floats]
-    """From the log-probabilities of `prompts`, and the embeddings, to probabilities."""
+    predict: Callable[[Floats, Mapping[str, ArrayLike]], Floats]
+    """From the log-probabilities of `prompts`, and the other members' features, to probabilities."""
     settle_at: float = 0.0
     """The confidence from which no more prompts are asked."""
+
+    def decide(self, scores: Floats, features: Mapping[str, ArrayLike]) -> Decision:
+        log_probs = renormalise(scores.take(self.prompts, axis=1))
+        probabilities = self.predict(log_probs, features)
+        return Decision(
+            probabilities, probabilities.max(axis=1) >= self.settle_at, _disagreement(log_probs, self.weights)
+        )
 
 
 class Policy:
@@ -47,13 +57,13 @@ class Policy:
 
     Attributes:
         rounds: The prompts to ask in each round, all at once. The first round is empty
-            where the embeddings answer first.
+            where other members answer first.
         weights: One float per prompt; 0 for a prompt that is never asked.
     """
 
     def __init__(self, stages: Sequence[Stage], shape: tuple[int, int]) -> None:
-        self._stages = tuple(stages)
-        self._shape = shape
+        self.stages = tuple(stages)
+        self.shape = shape
         asked = [set(), *(set(stage.prompts.tolist()) for stage in stages)]
         self.rounds: tuple[tuple[int, ...], ...] = tuple(
             tuple(sorted(after - before)) for before, after in pairwise(asked)
@@ -62,27 +72,51 @@ class Policy:
         weights[stages[-1].prompts] = stages[-1].weights
         self.weights: tuple[float, ...] = tuple(weights.tolist())
 
-    def decide(self, round_index: int, scores: ArrayLike, embeddings: ArrayLike | None = None) -> Decision:
+    def decide(self, round_index: int, scores: ArrayLike, embeddings: MemberFeatures = None) -> Decision:
         """Answer after a round, from scores [inputs, prompts, labels]. Prompts not yet asked may be NaN."""
-        stage = self._stages[round_index]
-        log_probs = renormalise(check_scores(scores, self._shape).take(stage.prompts, axis=1))
-        probabilities = stage.predict(log_probs, embeddings)
-        settled = probabilities.max(axis=1) >= stage.settle_at
-        return Decision(probabilities, settled, _disagreement(log_probs, stage.weights))
+        return self.stages[round_index].decide(check_scores(scores, self.shape), by_member(embeddings))
 
-    def replay(self, scores: ArrayLike, embeddings: ArrayLike | None = None) -> tuple[Floats, Indices]:
+    def replay(self, scores: ArrayLike, embeddings: MemberFeatures = None) -> tuple[Floats, Indices]:
         """What serving round by round would give: the probabilities, and how many prompts each input took."""
-        scores = check_scores(scores, self._shape)
-        probabilities = np.empty((len(scores), self._shape[1]))
-        prompts_asked = np.zeros(len(scores), dtype=np.intp)
-        still_open = np.ones(len(scores), dtype=bool)
-        for index, prompts in enumerate(self.rounds):
-            # Settled inputs were never asked these prompts, so their scores may be missing.
-            decision = self.decide(index, np.where(still_open[:, None, None], scores, 0.0), embeddings)
-            probabilities[still_open] = decision.probabilities[still_open]
-            prompts_asked[still_open] += len(prompts)
-            still_open &= ~decision.settled
-        return probabilities, prompts_asked
+        rounds = Rounds(self, check_scores(scores, self.shape), by_member(embeddings)).finish()
+        return rounds.probabilities, rounds.asked.sum(axis=1)
+
+
+class Rounds:
+    """The one loop over a policy's rounds, for live and for recorded scores.
+
+    Iterating gives the prompts that the open rows need next. A live caller writes their scores into the array
+    before going on; recorded ones are there already.
+    """
+
+    def __init__(self, policy: Policy, scores: Floats, features: Mapping[str, ArrayLike]) -> None:
+        self._policy, self._scores, self._features = policy, scores, features
+        self.probabilities = np.empty((len(scores), scores.shape[2]))
+        self.disagreement = np.empty(len(scores))
+        self.asked = np.zeros(scores.shape[:2], dtype=bool)
+        """[rows, prompts]."""
+
+    def __iter__(self) -> Iterator[tuple[int, ...]]:
+        rows: Indices | slice = slice(None)
+        for prompts, stage in zip(self._policy.rounds, self._policy.stages, strict=True):
+            yield prompts
+            features = {name: np.asarray(each)[rows] for name, each in self._features.items()}
+            self.probabilities[rows], settled, self.disagreement[rows] = stage.decide(self._scores[rows], features)
+            for prompt in prompts:
+                self.asked[rows, prompt] = True
+            if settled.all():
+                return
+            rows = np.arange(len(self._scores))[rows][~settled]
+
+    def finish(self) -> Self:
+        """Run all rounds on scores that are there already."""
+        list(self)
+        return self
+
+
+def by_member(features: MemberFeatures) -> Mapping[str, ArrayLike]:
+    """One array stands for the member `"embeddings"`."""
+    return features if isinstance(features, Mapping) else {} if features is None else {"embeddings": features}
 
 
 def _disagreement(log_probs: Floats, weights: Floats) -> Floats:

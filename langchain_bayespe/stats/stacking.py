@@ -1,11 +1,12 @@
 """How much to trust each member of the pool, learned from its scores on rows that it did not see.
 
-Three accounts are fitted and averaged by their evidence: the scores are biased; their mean is right;
+Three hypotheses are fitted and averaged by their evidence: the scores are biased; their mean is right;
 one prompt is right. Each is a prior over the same parameters. Where the raw scores are already good,
-the simpler accounts win and little is changed.
+the simpler ones win and little is changed.
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from langchain_bayespe.stats.discriminant import MIN_VARIANCE
 from langchain_bayespe.stats.logistic import Prior, fit_logistic
 
 
-class _Belief(NamedTuple):
+class Belief(NamedTuple):
     """A Gaussian prior on one coefficient."""
 
     mean: float
@@ -23,37 +24,37 @@ class _Belief(NamedTuple):
 
 
 # One set of priors serves all tasks.
-_STANDARDISED_SCORES = _Belief(0.3, 0.4)
-_RAW_SCORES = _Belief(1.0, 0.5)
-_DISCRIMINANT = _Belief(0.5, 0.1)
-_EMBEDDINGS = _Belief(0.5, 1.0)
+_STANDARDISED_SCORES = Belief(0.3, 0.4)
+_RAW_SCORES = Belief(1.0, 0.5)
+_DISCRIMINANT = Belief(0.5, 0.1)
 _BETWEEN_PROMPTS = 0.3
 _BETWEEN_LABELS = 0.3
 
 
-def fit_stack(features: Floats, y: Indices) -> Floats:
+def fit_stack(features: Floats, y: Indices, members: Sequence[Belief]) -> Floats:
     """Coefficients for the features, then a bias for each label.
 
     Args:
-        features: [members, rows, labels]: each prompt's scores, the discriminant's, the embeddings'.
+        features: [members, rows, labels]: each prompt's scores, the discriminant's, then the other members'.
         y: The true labels. Their mix is left out of the result, so that any other can be put in.
+        members: The prior on each of those other members.
     """
-    scores = features[:-2]
+    scores = features[: -1 - len(members)]
     n_prompts, n_rows, n_labels = scores.shape
     counts = np.bincount(y, minlength=n_labels)
-    axes = _Axes(n_prompts, n_labels)
-    accounts = [(_biased(axes, scores, 1 / (counts[y] + 1)), 0.0)]
+    axes = _Axes(n_prompts, members, n_labels)
+    hypotheses = [(_biased(axes, scores, 1 / (counts[y] + 1)), 0.0)]
     if n_prompts:
-        accounts.append((_unbiased(axes, axes.prompts), 0.0))
+        hypotheses.append((_unbiased(axes, axes.prompts), 0.0))
     if n_prompts > 1:
         best = log_softmax(scores)[:, np.arange(n_rows), y].sum(axis=1).argmax()
-        accounts.append((_unbiased(axes, axes.prompts[[best]]), -math.log(n_prompts)))
+        hypotheses.append((_unbiased(axes, axes.prompts[[best]]), -math.log(n_prompts)))
 
     # A label with no rows is as good as switched off, so that nothing is learned against it.
     offset = np.log(counts + 1e-3)
-    fits = [fit_logistic(features, y, offset, prior) for prior, _ in accounts]
+    fits = [fit_logistic(features, y, offset, prior) for prior, _ in hypotheses]
     parameters, log_evidence = zip(*fits, strict=True)
-    average: Floats = softmax(np.add(log_evidence, [log_odds for _, log_odds in accounts])) @ np.array(parameters)
+    average: Floats = softmax(np.add(log_evidence, [log_odds for _, log_odds in hypotheses])) @ np.array(parameters)
     return average
 
 
@@ -72,11 +73,12 @@ def estimate_label_mix(y: Indices, n_labels: int) -> Floats:
 class _Axes:
     """A unit vector for each parameter, to write the priors with."""
 
-    def __init__(self, n_prompts: int, n_labels: int) -> None:
-        unit = np.eye(n_prompts + 2 + n_labels)
+    def __init__(self, n_prompts: int, members: Sequence[Belief], n_labels: int) -> None:
+        unit = np.eye(n_prompts + 1 + len(members) + n_labels)
         self.prompts = unit[:n_prompts]
-        self.discriminant, self.embeddings = unit[n_prompts : n_prompts + 2]
-        self.biases = unit[n_prompts + 2 :]
+        self.discriminant = unit[n_prompts]
+        self.members = list(zip(members, unit[n_prompts + 1 : -n_labels], strict=True))
+        self.biases = unit[-n_labels:]
 
 
 def _biased(axes: _Axes, scores: Floats, row_weights: Floats) -> Prior:
@@ -87,7 +89,7 @@ def _biased(axes: _Axes, scores: Floats, row_weights: Floats) -> Prior:
     each = (axes.prompts - centres @ axes.biases) / spread
     together = each.sum(axis=0) / max(len(scores), 1)
     return _prior(
-        [(_STANDARDISED_SCORES, together), (_DISCRIMINANT, axes.discriminant), (_EMBEDDINGS, axes.embeddings)],
+        [(_STANDARDISED_SCORES, together), (_DISCRIMINANT, axes.discriminant), *axes.members],
         [_BETWEEN_PROMPTS * (each - together), _BETWEEN_LABELS * axes.biases],
     )
 
@@ -96,11 +98,11 @@ def _unbiased(axes: _Axes, each: Floats) -> Prior:
     """The mean of these prompts' raw scores is right, up to a temperature."""
     together = each.mean(axis=0)
     return _prior(
-        [(_RAW_SCORES, together), (_EMBEDDINGS, axes.embeddings)],
+        [(_RAW_SCORES, together), *axes.members],
         [_BETWEEN_PROMPTS / np.sqrt(len(each)) * (each - together)],
     )
 
 
-def _prior(members: list[tuple[_Belief, Floats]], deviations: list[Floats]) -> Prior:
+def _prior(members: list[tuple[Belief, Floats]], deviations: list[Floats]) -> Prior:
     mean = np.sum([belief.mean * axis for belief, axis in members], axis=0)
     return Prior(mean, np.vstack([*(belief.spread * axis for belief, axis in members), *deviations]))

@@ -3,9 +3,12 @@
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
+from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator, SerializationInfo
 
 from langchain_bayespe.stats.arrays import Floats
+
+KEEP_ARRAYS = {"arrays": "kept"}
+"""The context under which `model_dump` leaves arrays as they are, since large ones take long to list."""
 
 
 def _frozen_array(value: Any) -> Floats:
@@ -20,10 +23,14 @@ def _frozen_array(value: Any) -> Floats:
     return array
 
 
+def _dump_array(array: Floats, info: SerializationInfo) -> Any:
+    return array if info.context == KEEP_ARRAYS else array.tolist()
+
+
 Array = Annotated[
     Floats,
     PlainValidator(_frozen_array, json_schema_input_type=list[Any]),
-    PlainSerializer(np.ndarray.tolist, return_type=list[Any]),
+    PlainSerializer(_dump_array),
 ]
 
 

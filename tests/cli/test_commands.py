@@ -34,7 +34,7 @@ def test_a_broken_certificate_exits_with_1(bayespe, saved, table):
 def test_mistakes_in_evaluating_exit_with_2(bayespe, saved, labelled, table):
     unknown = table("unknown.csv", ["text", "label"], ["a", "sales"], ["b", "legal"])
     for arguments, message in [
-        ([saved, unknown], "Row 3"),
+        ([saved, unknown, "--group-column", "thread"], "no column called 'thread'"),
         ([saved, labelled(40)], "was fitted on"),
         ([saved, unknown, "--instruction", "Why?"], "Leave out --instruction"),
         ([saved, "missing.csv"], "missing.csv: No such file"),

@@ -6,7 +6,7 @@ import pytest
 
 from langchain_bayespe import TGI, BayesPEClassifier
 from langchain_bayespe.cli import arguments, building
-from langchain_bayespe.selection import Strategy
+from langchain_bayespe.ensemble.selection import Strategy
 from langchain_bayespe.stats import Method
 from tests.servers.openai import OpenAIStandIn
 from tests.support import QUESTION, TEAMS, WordEmbeddings, generations, rows
@@ -68,7 +68,7 @@ def test_a_failed_certificate_keeps_the_scores_and_counts_as_a_try(fit, table, s
     paid = len(generations(server))
     assert fit(data, "--max-error", "45%", "--max-prompts", "1").status == 0
     assert len(generations(server)) == paid
-    assert len(load(server).state.ledger.tries[0].questions) == 2
+    assert len(load(server).ledger.tries[0].questions) == 2
     assert not Path("triage.json.unfinished").exists()
 
 

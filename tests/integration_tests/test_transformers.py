@@ -11,15 +11,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 
-from langchain_bayespe.backends.base import Reading
+from langchain_bayespe import BayesPEClassifier, LoadError
 from langchain_bayespe.backends.local import Transformers, packed
 from langchain_bayespe.backends.local.architectures import PACKABLE
+from langchain_bayespe.backends.reading import Reading
 from langchain_bayespe.errors import ConfigurationError, InputTooLongError, MissingExtraError, ModelError
 from langchain_bayespe.prompts.prompt import Prompt
+from tests.conftest import SMALLEST
+from tests.support import classifier
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 T5 = "google/flan-t5-small"
@@ -342,3 +346,14 @@ def test_a_missing_extra_is_named(monkeypatch: pytest.MonkeyPatch) -> None:
 def test_constructing_imports_no_torch() -> None:
     code = "import sys, langchain_bayespe.backends.local as m; m.Transformers(); assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_an_automatic_precision_is_that_of_the_saved_file(tmp_path):
+    model = Transformers(SMALLEST)
+    for dtype in ("bfloat16", "float32"):
+        fitted = classifier(Transformers(SMALLEST, dtype=dtype), instructions=["Who?", "Which?"]).fit(["a"], ["sales"])
+        fitted.save(tmp_path / dtype)
+        loaded = BayesPEClassifier.load(tmp_path / dtype, model=model)
+        np.testing.assert_allclose(loaded.label_scores(["b"]), fitted.label_scores(["b"]), atol=0.2)
+    with pytest.raises(LoadError, match="precision"):
+        BayesPEClassifier.load(tmp_path / "bfloat16", model=Transformers(SMALLEST, dtype="float32"))

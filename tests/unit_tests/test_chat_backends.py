@@ -14,7 +14,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 
 from langchain_bayespe import ChatModel, ModelError, OpenAICompatible
 from tests.servers.openai import OpenAIStandIn
-from tests.support import classifier
+from tests.support import QUESTION, classifier
 
 TREE = {"": {"**": 0.9, "sales": 0.1}, "**": {"Billing": 0.5, "Sales": 0.25, "Technical": 0.25}}
 EXPECTED = pytest.approx({"billing": 0.45, "sales": 0.325, "technical": 0.225}, abs=1e-6)
@@ -25,7 +25,7 @@ def single(model, **settings):
 
 
 def chats(server):
-    return [each.body for each in server.requests if each.path.endswith("completions")]
+    return [each.body for each in server.requests if each.path.endswith("completions") and QUESTION in str(each.body)]
 
 
 def chat_openai(server, **settings):

@@ -283,7 +283,7 @@ def test_an_unfitted_classifier_follows_its_server_to_a_new_model(monkeypatch, c
         triage = classifier(TGI(server.url))
         triage.invoke(TEXTS[0])
         server.model_sha = "f" * 40
-        monkeypatch.setattr("langchain_bayespe.scoring.scorer._RECHECK_SECONDS", 0)
+        monkeypatch.setattr("langchain_bayespe.backends.connection._RECHECK_SECONDS", 0)
         assert triage.invoke(TEXTS[1]) == clean[1]
 
 

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from langchain_bayespe import FakeModel
-from langchain_bayespe.backends.base import Reading
+from langchain_bayespe.backends.reading import Reading
 from tests.support import TEAMS, classifier, read_once
 
 approx = pytest.approx

@@ -78,7 +78,7 @@ def test_another_model_is_refused_and_no_address_or_key_is_stored(path, change, 
         (lambda text: "[" * 100_000, "damaged"),
         (lambda text: '{"hello": 1}', "not a saved classifier"),
         (lambda text: text.replace("technical", "technica1"), "checksum"),
-        (lambda text: json.dumps(json.loads(text) | {"version": 2}), "newer"),
+        (lambda text: json.dumps(json.loads(text) | {"version": 99}), "newer"),
     ],
 )
 def test_a_bad_file_is_refused(path, damage, message):

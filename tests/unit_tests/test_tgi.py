@@ -125,7 +125,7 @@ def test_a_pickled_classifier_works_after_use():
 
 
 def test_a_model_swapped_behind_the_url_is_noticed(monkeypatch):
-    monkeypatch.setattr("langchain_bayespe.scoring.scorer._RECHECK_SECONDS", 0)
+    monkeypatch.setattr("langchain_bayespe.backends.connection._RECHECK_SECONDS", 0)
     with tgi_server() as server:
         triage = classifier(TGI(server.url)).fit(["a", "b"], ["sales", "billing"])
         server.model_id = "other/model"

@@ -1,15 +1,19 @@
 """The public face of the local back end. Nothing here imports torch until a model is used."""
 
+import copy
 import os
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Self
 
-from langchain_bayespe.backends.base import ExactBackend, ModelIdentity, Reading
+from langchain_bayespe.backends.exact import ExactBackend
+from langchain_bayespe.backends.identity import ModelIdentity
 from langchain_bayespe.backends.local.batcher import Batcher
+from langchain_bayespe.backends.reading import Reading
 from langchain_bayespe.extras import needs_extra
 from langchain_bayespe.prompts.prompt import Prompt
+from langchain_bayespe.running.loop import PerProcess
 
 if TYPE_CHECKING:
     import torch
@@ -32,7 +36,8 @@ class Transformers(ExactBackend):
 
     Args:
         name_or_folder: A name on the Hugging Face Hub, or a folder written by `save_pretrained`.
-        dtype: `"float32"`, `"bfloat16"`, `"float16"`, or `"auto"` for what the hardware is fast at.
+        dtype: `"float32"`, `"bfloat16"`, `"float16"`, or `"auto"` for that of the saved file that it opens, and
+            otherwise what the hardware is fast at.
         device: A torch device, or `"auto"` for CUDA, MPS or the CPU, in that order.
         revision: A branch, tag or commit on the Hub.
 
@@ -54,18 +59,17 @@ class Transformers(ExactBackend):
             for package in ("torch", "transformers"):
                 if find_spec(package) is None:
                     raise ModuleNotFoundError(name=package)
-        self._name = os.fspath(name_or_folder)
-        self._load: Callable[[], LoadedModel] = partial(_load, self._name, dtype, device, revision)
+        self._name, self._dtype = os.fspath(name_or_folder), dtype
+        self._load: Callable[[str | torch.dtype], LoadedModel] = partial(_load, self._name, device, revision)
         self._loaded: LoadedModel | None = None
-        self._batchers: dict[int, Batcher] = {}
+        self._batchers: PerProcess[Batcher] = PerProcess()
+        self._in_precision: dict[str, Transformers] = {}
 
     @classmethod
     def from_model(cls, model: "PreTrainedModel", tokenizer: "PreTrainedTokenizerBase") -> Self:
         """Use a model that is already loaded. Its weights are shared, and it is left as it is."""
-        from langchain_bayespe.backends.local.loading import borrow
-
-        backend = cls(model.name_or_path or type(model).__name__)
-        backend._load = partial(borrow, model, tokenizer)
+        backend = cls(model.name_or_path or type(model).__name__, dtype=model.dtype)
+        backend._load = partial(_borrow, model, tokenizer)
         return backend
 
     async def identify(self) -> ModelIdentity:
@@ -74,28 +78,43 @@ class Transformers(ExactBackend):
     async def read(self, prompt: Prompt, labels: tuple[str, ...]) -> Reading:
         return await self._batcher.read(prompt, labels)
 
+    async def write(self, request: str, max_tokens: int) -> str:
+        return await self._batcher.write(request, max_tokens)
+
+    def matching(self, identity: ModelIdentity) -> "Transformers":
+        wanted = identity.precision
+        if self._dtype != "auto" or wanted is None or (self._loaded and self._loaded.identity.precision == wanted):
+            return self
+        if wanted not in self._in_precision:  # A twin, since other classifiers may rely on this one's precision.
+            self._in_precision[wanted] = twin = copy.deepcopy(self)
+            twin._dtype = wanted
+        return self._in_precision[wanted]
+
     def __repr__(self) -> str:
         return f"Transformers({self._name!r})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_loaded": None, "_batchers": {}}
+        return {**vars(self), "_loaded": None, "_in_precision": {}}
 
     @property
     def _batcher(self) -> Batcher:
         # A forked child keeps the weights, but its parent's thread is dead, perhaps halfway through a pass.
-        process = os.getpid()
-        if process not in self._batchers:
-            self._batchers[process] = Batcher(self._start_engine)
-        return self._batchers[process]
+        return self._batchers.get(lambda: Batcher(self._start_engine))
 
     def _start_engine(self) -> "Engine":
         from langchain_bayespe.backends.local.engine import Engine
 
-        self._loaded = self._loaded or self._load()
+        self._loaded = self._loaded or self._load(self._dtype)
         return Engine(self._loaded)
 
 
-def _load(name: str, dtype: "str | torch.dtype", device: "str | torch.device", revision: str | None) -> "LoadedModel":
+def _load(name: str, device: "str | torch.device", revision: str | None, dtype: "str | torch.dtype") -> "LoadedModel":
     from langchain_bayespe.backends.local.loading import load
 
     return load(name, dtype, device, revision)
+
+
+def _borrow(model: "PreTrainedModel", tokenizer: "PreTrainedTokenizerBase", _: object) -> "LoadedModel":
+    from langchain_bayespe.backends.local.loading import borrow
+
+    return borrow(model, tokenizer)

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
-from langchain_bayespe.backends.base import ModelIdentity, Reading
+from langchain_bayespe.backends.identity import ModelIdentity
 from langchain_bayespe.backends.local.query import Outcomes, Request
+from langchain_bayespe.backends.reading import Reading
 from langchain_bayespe.prompts.prompt import Prompt
 
 if TYPE_CHECKING:
@@ -39,6 +40,9 @@ class Batcher:
             return await reading
         finally:
             del self._waiting[request]
+
+    async def write(self, request: str, max_tokens: int) -> str:
+        return await asyncio.wrap_future(self._thread.submit(lambda: self._started_engine().write(request, max_tokens)))
 
     async def _serve(self) -> None:
         while requests := [request for request, reading in self._waiting.items() if not reading.done()]:

@@ -8,6 +8,7 @@ from langchain_bayespe.backends.local.query import Query, Request
 from langchain_bayespe.backends.local.spellings import Spellings, Tokens
 from langchain_bayespe.backends.template import ChatTemplate
 from langchain_bayespe.errors import InputTooLongError
+from langchain_bayespe.prompts.prompt import Prompt
 
 
 class Encoder:
@@ -24,15 +25,18 @@ class Encoder:
         self._fixed_tokens = lru_cache(64)(lambda text: len(self._tokenize(text)) - 1)  # The last may merge.
         self._spellings = lru_cache(64)(self._spell)
 
+    def tokens(self, prompt: Prompt) -> Tokens:
+        tokens = self._tokenize(self._template(len(prompt.turns)).fill(prompt), special_tokens=not self._causal)
+        return self._bos + tokens if self._causal and tokens[: len(self._bos)] != self._bos else tokens
+
+    def text(self, tokens: list[int]) -> str:
+        return str(self._tokenizer.decode(tokens, skip_special_tokens=True))
+
     def encode(self, request: Request) -> Query:
         prompt = request.prompt
-        template = self._template(len(prompt.turns))
-        text = template.fill(prompt)
-        tokens = self._tokenize(text, special_tokens=not self._causal)
-        if self._causal and tokens[: len(self._bos)] != self._bos:
-            tokens = self._bos + tokens
+        template, tokens = self._template(len(prompt.turns)), self.tokens(prompt)
         before, lead = (template.openings[-1] + prompt.prefill, prompt.label_lead) if self._causal else ("", "")
-        fixed_tokens = self._fixed_tokens(text[: template.fixed_chars(prompt)])
+        fixed_tokens = self._fixed_tokens(template.fill(prompt)[: template.fixed_chars(prompt)])
         query = Query(tokens, fixed_tokens, self._spellings(request.labels, before, lead))
         length = query.length if self._causal else len(tokens)
         if length > self._limit:

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable
 from itertools import takewhile
+from typing import Any
 
 import torch
 
-from langchain_bayespe.backends.base import Reading
 from langchain_bayespe.backends.local.architectures import packable_length
 from langchain_bayespe.backends.local.encoder import Encoder
 from langchain_bayespe.backends.local.loading import LoadedModel
@@ -14,7 +14,9 @@ from langchain_bayespe.backends.local.packed import PackedRunner
 from langchain_bayespe.backends.local.plain import run_plain
 from langchain_bayespe.backends.local.query import Outcomes, Query, Request
 from langchain_bayespe.backends.local.seq2seq import Seq2SeqRunner
+from langchain_bayespe.backends.reading import Reading
 from langchain_bayespe.errors import ModelError
+from langchain_bayespe.prompts.prompt import Prompt
 
 
 class Engine:
@@ -48,6 +50,14 @@ class Engine:
             if query.answered:
                 outcomes[request] = self._reading(query)
         return outcomes
+
+    def write(self, request: str, max_tokens: int) -> str:
+        """The likeliest reply."""
+        model: Any = self._model
+        tokens = torch.tensor([self._encoder.tokens(Prompt((request,), ""))], device=model.device)
+        mask = torch.ones_like(tokens)
+        written = model.generate(tokens, attention_mask=mask, max_new_tokens=max_tokens, do_sample=False)[0]
+        return self._encoder.text(written[0 if model.config.is_encoder_decoder else tokens.shape[1] :].tolist())
 
     def _admit(self, requests: list[Request]) -> Outcomes:
         wanted = set(requests)

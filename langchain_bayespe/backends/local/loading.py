@@ -17,7 +17,7 @@ from transformers import (
     PreTrainedTokenizerBase,
 )
 
-from langchain_bayespe.backends.base import ModelIdentity
+from langchain_bayespe.backends.identity import ModelIdentity
 from langchain_bayespe.backends.local.architectures import packable_length
 from langchain_bayespe.backends.local.hardware import choose_device, choose_dtype, dtype_name
 from langchain_bayespe.backends.local.onednn import lay_out_weights

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from langchain_bayespe.backends.base import Reading
 from langchain_bayespe.backends.local.spellings import Spellings, Tokens
+from langchain_bayespe.backends.reading import Reading
 from langchain_bayespe.prompts.prompt import Prompt
 
 

@@ -36,7 +36,7 @@ def text_columns(table: Table, given: Sequence[str] | None, fields: Sequence[str
     if given and fields and set(map(name_key, given)) == set(map(name_key, fields)):
         given = fields
     names = given or fields or (_usual_fields(table) if fields is None else ())
-    columns = [_named(table, name, "--text-column") for name in names] or [_text_column(table)]
+    columns = [named_column(table, name, "--text-column") for name in names] or [_text_column(table)]
     keys = fields or [table.columns[column].strip().lower() for column in columns]
     return TextColumns(dict(zip(keys, columns, strict=True)))
 
@@ -52,7 +52,9 @@ def label_column(table: Table, given: str | None, texts: TextColumns) -> int:
             f"{table.name} holds the output of predict, whose 'label' is the classifier's own answer. "
             f"Name the column of true labels with --label-column. {_choices(table)}"
         )
-    column = _named(table, given, "--label-column") if given else _find(table, LABEL_NAMES, suits, "--label-column")
+    column = (
+        named_column(table, given, "--label-column") if given else _find(table, LABEL_NAMES, suits, "--label-column")
+    )
     if column in texts.by_field.values():
         raise InputError(f"{table.columns[column]!r} can't be both the text and the label. {_choices(table)}")
     return column
@@ -83,7 +85,8 @@ def _usual_fields(table: Table) -> Sequence[str]:
     return () if "text" in present else next((names for names in FIELD_NAMES if present.issuperset(names)), ())
 
 
-def _named(table: Table, name: str, option: str) -> int:
+def named_column(table: Table, name: str, option: str) -> int:
+    """The one column with this name, which `option` gave."""
     columns = [column for column, each in enumerate(table.columns) if each == name] or _called(table, [name_key(name)])
     if len(columns) != 1:
         how_many = "more than one column" if columns else "no column"

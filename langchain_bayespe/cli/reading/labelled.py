@@ -4,18 +4,18 @@ import re
 import unicodedata
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import compress
+from typing import Any
 
 from langchain_bayespe.cli.console import note, some
-from langchain_bayespe.cli.reading.columns import label_column, text_columns
+from langchain_bayespe.cli.reading.columns import label_column, named_column, text_columns
 from langchain_bayespe.cli.reading.source import open_table
-from langchain_bayespe.errors import InputError
-from langchain_bayespe.prompts.inputs import MAX_CHARS, fingerprint, to_text
-from langchain_bayespe.prompts.labels import MAX_LABELS, Label, LabelValue, spelling_key
-from langchain_bayespe.prompts.rows import naming_rows
+from langchain_bayespe.errors import BayesPEError, InputError
+from langchain_bayespe.task.inputs import MAX_CHARS
+from langchain_bayespe.task.labels import MAX_LABELS, Label, LabelValue, spelling_key
 
 MAX_ROWS = 100_000
 
@@ -37,23 +37,25 @@ class Labelled:
     answers: list[str]
     """Each row's label, as typed."""
 
-    @property
-    def fingerprints(self) -> list[str]:
-        """What a classifier recognises each row by."""
-        return [fingerprint(to_text(each)) for each in self.inputs]
+    groups: list[str]
+    """Each row's thread or customer; empty where there is none."""
 
-    def named_in_errors(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def named_in_errors(self) -> Iterator[None]:
         """Have the library's errors name rows as the file numbers them."""
-        return naming_rows(map(to_text, self.inputs), lambda row: f"Row {self.numbers[row]} of {self.name}")
+        try:
+            yield
+        except BayesPEError as error:
+            if error.row is not None:
+                error.place = f"Row {self.numbers[error.row]} of {self.name}"
+            raise
 
     def only(self, kept: list[bool]) -> "Labelled":
         """The rows that are marked as kept."""
-        numbers, inputs, answers = (
-            compress(self.numbers, kept),
-            compress(self.inputs, kept),
-            compress(self.answers, kept),
-        )
-        return Labelled(self.name, list(numbers), list(inputs), list(answers))
+        columns: list[Any] = [
+            list(compress(each, kept)) for each in (self.numbers, self.inputs, self.answers, self.groups)
+        ]
+        return Labelled(self.name, *columns)
 
     def found_labels(self) -> list[LabelValue]:
         """Each row's label in its commonest spelling: all booleans, all integers, or else text."""
@@ -73,16 +75,16 @@ class Labelled:
             return [int(key) for key in keys]
         return [spellings[key] for key in keys]
 
-    def known_labels(self, labels: Sequence[Label]) -> list[LabelValue]:
-        """Each row's label as one of a saved classifier's."""
+    def known_labels(self, labels: Sequence[Label], *, may_be_new: bool) -> list[LabelValue]:
+        """Each row's label as one of a saved classifier's, or as typed if it may be a new one."""
         known = {label_key(spelling): label.value for label in labels for spelling in (label.words, str(label.value))}
         for number, answer in zip(self.numbers, self.answers, strict=True):
-            if label_key(answer) not in known:
+            if label_key(answer) not in known and not may_be_new:
                 raise InputError(
                     f"Row {number} of {self.name} has the label {answer!r:.60}, which is not one of the "
                     f"classifier's: {some([str(label.value) for label in labels])}."
                 )
-        return [known[label_key(answer)] for answer in self.answers]
+        return [known.get(label_key(answer), answer) for answer in self.answers]
 
 
 def label_key(typed: str) -> str:
@@ -97,7 +99,8 @@ def read_labelled(args: Namespace, fields: Sequence[str] | None = None) -> Label
     with open_table(args, fields or ()) as table:
         texts = text_columns(table, args.text_column, fields)
         labels = label_column(table, args.label_column, texts)
-        rows, skipped = Labelled(table.name, [], [], []), []
+        rows, skipped = Labelled(table.name, [], [], [], []), []
+        groups = named_column(table, args.group_column, "--group-column") if args.group_column else None
         header, label_above = [label_key(name) for name in table.columns], ""
         for count, row in enumerate(table, 1):
             if row.problem:
@@ -118,6 +121,7 @@ def read_labelled(args: Namespace, fields: Sequence[str] | None = None) -> Label
                 rows.numbers.append(row.number)
                 rows.inputs.append(texts.read(row))
                 rows.answers.append(answer)
+                rows.groups.append("" if groups is None else row.cells[groups].casefold())
     if not rows.inputs:
         raise InputError(f"{table.name} has no row with both a text and a label.")
     if len(texts.by_field) > 1 and not (args.text_column or fields):

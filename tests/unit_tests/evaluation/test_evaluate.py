@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from langchain_bayespe import ConfigurationError, FakeModel, InputError, evaluate
-from langchain_bayespe.backends.base import Reading
+from langchain_bayespe.backends.reading import Reading
 from langchain_bayespe.stats import metrics
 from tests.support import TEAMS, WordEmbeddings, classifier, rows, stated_odds
 
@@ -80,7 +80,7 @@ def test_held_out_rows_get_the_answers_that_are_served(settings):
     texts, labels = rows(30)
     result = evaluate(fitted, texts, labels, folds=2)
     assert result.protocol == "held-out"
-    assert "cross-validated" in result.notes[0]
+    assert "cross-validated" in result.notes[1]
     ours = result.methods["ours"]
     assert ours.metrics["nll"].value == pytest.approx(metrics.nll(fitted.predict_proba(texts), indices(labels)))
     assert ours.calls == pytest.approx(np.mean([each["calls"] for each in fitted.batch(texts)]))
@@ -109,7 +109,7 @@ def test_a_certificate_is_tested_only_on_rows_that_it_was_not_fitted_on():
     texts, labels = rows(100)
 
     result = evaluate(triage, texts, labels, folds=2)
-    assert "the classifier's certificate" in result.verdict
+    assert "its certificate" in result.verdict
     assert result.max_error == 0.1
     assert result.operating_point.certified
     assert result.operating_point.coverage == np.mean([each["label"] is not None for each in triage.batch(texts)])
@@ -203,10 +203,11 @@ def test_only_the_report_and_the_estimator_need_extras():
     program = """
 import sys
 sys.modules["matplotlib"] = sys.modules["sklearn"] = None
-from langchain_bayespe import BayesPEClassifier, FakeModel, MissingExtraError, evaluation
+from langchain_bayespe import BayesPEClassifier, FakeModel, MissingExtraError, evaluate
+import langchain_bayespe
 triage = BayesPEClassifier(model=FakeModel({}), labels=["a", "b"], instructions="Which?")
-result = evaluation.evaluate(triage, ["one", "two"], ["a", "b"], folds=2)
-for needs_extra in (lambda: result.save_report("unwritten.html"), lambda: evaluation.BayesPEEstimator):
+result = evaluate(triage, ["one", "two"], ["a", "b"], folds=2)
+for needs_extra in (lambda: result.save_report("unwritten.html"), lambda: langchain_bayespe.BayesPEEstimator):
     try:
         needs_extra()
     except MissingExtraError as error:

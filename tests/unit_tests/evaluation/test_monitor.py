@@ -17,6 +17,8 @@ def traffic(count, seed, mix=(1, 1, 1), clarity=2.0, threshold=0.8):
             "probabilities": dict(zip(TEAMS, row, strict=True)),
             "abstain_reason": None if max(row) >= threshold else "low_confidence",
             "calibrated": True,
+            "confidence": max(row),
+            "label": TEAMS[np.argmax(row)] if max(row) >= threshold else None,
         }
         for row in (odds / odds.sum(axis=1, keepdims=True)).tolist()
     ]

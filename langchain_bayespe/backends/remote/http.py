@@ -1,0 +1,116 @@
+"""HTTP for the server back ends: one connection pool, and one reading of failures."""
+
+import json
+import re
+from collections.abc import Mapping
+from functools import cache
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from pydantic import SecretStr
+
+from langchain_bayespe.errors import (
+    BayesPEError,
+    ConfigurationError,
+    InputTooLongError,
+    ModelError,
+    RequestRefusedError,
+    TransientError,
+)
+from langchain_bayespe.running import loop
+
+if TYPE_CHECKING:
+    import aiohttp
+
+_TOO_LONG = re.compile(
+    r"must have less than|`inputs` tokens \+|context (length|size|window)|maximum model length|too long",
+    re.IGNORECASE,
+)
+_sessions: "loop.PerProcess[aiohttp.ClientSession]" = loop.PerProcess()
+
+
+def checked_url(url: str) -> str:
+    """The URL without a final slash, if requests can safely go to it."""
+    parts = urlsplit(url)
+    if "@" in parts.netloc or parts.query:
+        raise ConfigurationError("The server's URL holds credentials or a query. Pass the key as an argument.")
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ConfigurationError("The server's URL must look like http://localhost:8080.")
+    return url.rstrip("/")
+
+
+def as_secret(key: str | SecretStr | None) -> SecretStr | None:
+    """The key in a form that no repr shows, without the newline that a key file ends in."""
+    text = key.get_secret_value() if isinstance(key, SecretStr) else key
+    if text and not text.strip().isprintable():
+        raise ConfigurationError("The key holds a line break or another control character. Copy it again.")
+    return SecretStr(text.strip()) if text else None
+
+
+def masked(text: str, key: SecretStr | None) -> str:
+    """What a server said, without the key if it quoted it."""
+    return text.replace(key.get_secret_value(), "***") if key and key.get_secret_value() else text
+
+
+def failure(source: str, status: int, body: str, headers: Mapping[str, str]) -> BayesPEError:
+    """The error that an HTTP status stands for."""
+    said = f"{source} answered {status}: {body.strip()[:500]}"
+    if status in (408, 424, 429) or (status >= 500 and status != 501):
+        wait = headers.get("retry-after", "")
+        return TransientError(said, busy=status == 429, wait=float(wait) if wait.isdigit() else 0.0)
+    if status == 413 or _TOO_LONG.search(body):
+        return InputTooLongError(f"The prompt is too long for the model; shorten or split the input. {said}")
+    if status in (401, 403):
+        return RequestRefusedError(f"{source} answered {status}. Pass a key that it accepts.", status)
+    if status == 404:
+        said += " Check the model's name and the URL: TGI's has no path, and an OpenAI-style one usually ends in /v1."
+    return RequestRefusedError(said, status)
+
+
+async def request_json(url: str, key: SecretStr | None, body: Any = None) -> Any:
+    """POST the body as JSON, or GET when there is none, and parse the reply."""
+    import aiohttp
+
+    secret = key.get_secret_value() if key else ""
+    try:
+        async with _sessions.get(_session).request(
+            "GET" if body is None else "POST",
+            url,
+            json=body,
+            headers={"Authorization": f"Bearer {secret}"} if secret else None,
+            proxy=_proxy(url),
+            allow_redirects=False,
+        ) as response:
+            content = await response.read()
+    except aiohttp.ClientError as error:
+        # The cause's repr holds the request's headers.
+        raise TransientError(f"{url} could not be reached: {error}") from None
+    if response.status >= 300:
+        raise failure(url, response.status, masked(content.decode(errors="replace"), key), response.headers)
+    try:
+        return json.loads(content)
+    except ValueError:
+        raise ModelError(f"{url} did not answer in JSON. Check that the URL is the model server's.") from None
+
+
+def _session() -> "aiohttp.ClientSession":
+    import aiohttp
+
+    # Limits and timeouts belong to the limiter that every request passes.
+    session = aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0),
+        timeout=aiohttp.ClientTimeout(sock_connect=5),
+        cookie_jar=aiohttp.DummyCookieJar(),
+    )
+    loop.at_exit(session.close)
+    return session
+
+
+@cache
+def _proxy(url: str) -> str | None:
+    from urllib.request import getproxies, proxy_bypass
+
+    parts = urlsplit(url)
+    host = parts.hostname or ""
+    on_this_machine = re.fullmatch(r"localhost|127[\d.]+|::1|0\.0\.0\.0", host)
+    return None if on_this_machine or proxy_bypass(host) else getproxies().get(parts.scheme)

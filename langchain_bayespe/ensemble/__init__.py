@@ -1,0 +1,1 @@
+"""Prompts and other members, fitted together and served round by round."""

@@ -1,0 +1,110 @@
+"""A classifier's settings and fit at one moment."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+
+import numpy as np
+from langchain_core.example_selectors import BaseExampleSelector
+
+from langchain_bayespe.backends.base import Backend
+from langchain_bayespe.backends.identity import ModelIdentity
+from langchain_bayespe.ensemble.members.base import Member
+from langchain_bayespe.ensemble.prompter import Examples, Prompter
+from langchain_bayespe.ensemble.recording import Recording
+from langchain_bayespe.ensemble.state import Fit, Serving, Setup
+from langchain_bayespe.errors import ConfigurationError
+from langchain_bayespe.prompts.demonstrations import select
+from langchain_bayespe.prompts.variants import Variant, build_variants
+from langchain_bayespe.stats import Policy
+from langchain_bayespe.stats.arrays import Floats
+from langchain_bayespe.stats.ridge import Features
+from langchain_bayespe.task.task import Task
+
+# Signatures from other hardware differ by less than this.
+_SAME_SIGNATURE = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Ensemble:
+    """The prompts and other members that answer a task. A call works from one, whatever other threads change."""
+
+    backend: Backend
+    cache: bool | Path
+    members: Mapping[str, Member]
+    selector: BaseExampleSelector | None
+    setup: Setup
+    serving: Serving
+    fit: Fit | None
+
+    @cached_property
+    def task(self) -> Task:
+        sources = (self.fit, self.setup.demonstrations)
+        fields = next((source.fields for source in sources if source and source.fields is not None), None)
+        return Task(self.setup.labels, fields)
+
+    @cached_property
+    def examples(self) -> Examples:
+        selection = None if self.selector is None else partial(select, self.selector, task=self.task)
+        return Examples(self.setup.demonstrations, selection)
+
+    @cached_property
+    def policy(self) -> Policy:
+        """How the fit is served."""
+        assert self.fit
+        return self.serving.policy(self.fit.combiner)
+
+    @cached_property
+    def bias(self) -> Floats | None:
+        return np.array(self.fit.bias) if self.fit and self.fit.bias else None
+
+    @cached_property
+    def with_blank_fit(self) -> "dict[ModelIdentity, Ensemble]":
+        """Filled by `fitting.ready`, which would otherwise hash the setup on every call."""
+        return {}
+
+    def with_fit(self, fit: Fit | None) -> "Ensemble":
+        return replace(self, fit=fit)
+
+    async def variants(self) -> tuple[Variant, ...]:
+        """The prompts: those of the fit, or else today's for this model."""
+        if self.fit:
+            return self.fit.variants
+        setup = self.setup
+        use_codes = await self.backend.needs_codes(tuple(label.words for label in setup.labels))
+        return build_variants(setup.instructions, self.task, input_first=setup.input_first, use_codes=use_codes)
+
+    async def prompter(self) -> Prompter:
+        """Reach the model, and check that it and the other members are those of the fit."""
+        scorer = await self.backend.connection.scorer(self.cache)
+        if self.fit and (differences := self.fit.model.differences(scorer.identity)):
+            raise ConfigurationError(
+                f"This is not the model that the classifier was fitted with: its {'; its '.join(differences)}. "
+                "Use the same model and settings, or fit again."
+            )
+        for name, signature in self.fit.members.items() if self.fit else ():
+            if name not in self.members or not _alike(signature, await self.members[name].signature()):
+                raise ConfigurationError(
+                    f"The classifier was fitted with {name}, and these are missing or from another model. "
+                    f"Pass the same {name}=, or fit again."
+                )
+        return Prompter(scorer, await self.variants(), self.examples, self.backend.capacity)
+
+    async def record(self, texts: Sequence[str]) -> Recording:
+        """What every prompt and every other member makes of rows to learn from."""
+        recording = await (await self.prompter()).record(texts)
+        names = [": ".join(filter(None, (label.words, label.description))) for label in self.setup.labels]
+        members = {
+            name: Features(await member.features(texts), await member.features(names), member.prior)
+            for name, member in (self.members.items() if texts else ())
+        }
+        return replace(recording, members=members)
+
+
+def _alike(first: Sequence[float], second: Sequence[float]) -> bool:
+    if len(first) != len(second):
+        return False
+    return first == second or bool(
+        np.linalg.norm(np.subtract(first, second)) <= _SAME_SIGNATURE * np.linalg.norm(first)
+    )

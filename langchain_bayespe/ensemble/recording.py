@@ -1,0 +1,52 @@
+"""What the models said about some rows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from langchain_bayespe.backends.reading import Reading
+from langchain_bayespe.errors import InputError
+from langchain_bayespe.stats.arrays import Floats, Indices
+from langchain_bayespe.stats.ridge import Features
+
+MAX_SCORES = 100_000_000
+
+
+@dataclass(frozen=True)
+class Recording:
+    """Fitting, evaluating and serving all work on these arrays."""
+
+    scores: Floats
+    """[rows, prompts, labels]."""
+
+    masses: Floats
+    """[rows, prompts]: the probability on any label."""
+
+    calls: Indices
+    """[rows, prompts]."""
+
+    members: Mapping[str, Features] = field(default_factory=dict)
+
+    @classmethod
+    def empty(cls, rows: int, prompts: int, labels: int) -> Self:
+        if rows * prompts * labels > MAX_SCORES:
+            raise InputError(
+                f"{rows:,} rows, {prompts} prompts and {labels:,} labels make more than {MAX_SCORES:,} scores, too "
+                f"many to hold. Use at most {MAX_SCORES // (prompts * labels):,} rows, or fewer prompts."
+            )
+        return cls(np.zeros((rows, prompts, labels)), np.zeros((rows, prompts)), np.zeros((rows, prompts), np.intp))
+
+    def write(self, row: int, prompts: Sequence[int], readings: Sequence[Reading]) -> None:
+        for prompt, reading in zip(prompts, readings, strict=True):
+            self.scores[row, prompt] = reading.scores
+            self.masses[row, prompt], self.calls[row, prompt] = reading.mass, reading.calls
+
+    def take(self, rows: Indices) -> "Recording":
+        members = {name: each._replace(rows=each.rows[rows]) for name, each in self.members.items()}
+        return Recording(self.scores[rows], self.masses[rows], self.calls[rows], members)
+
+    def without(self, bias: Floats | None) -> "Recording":
+        """With a bias [prompts, labels] taken off the scores."""
+        return self if bias is None else replace(self, scores=self.scores - bias)

@@ -1,0 +1,92 @@
+"""A classifier as a scikit-learn estimator."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from langchain_bayespe.classifier import BayesPEClassifier
+from langchain_bayespe.errors import ConfigurationError, InputError
+from langchain_bayespe.extras import needs_extra
+from langchain_bayespe.running.lists import as_list
+from langchain_bayespe.stats.arrays import Floats
+from langchain_bayespe.task.labels import plain
+from langchain_bayespe.task.task import Task
+
+with needs_extra("sklearn"):
+    from sklearn.base import BaseEstimator, ClassifierMixin  # type: ignore[import-untyped]
+    from sklearn.utils.validation import check_is_fitted  # type: ignore[import-untyped]
+
+
+class BayesPEEstimator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """Lets scikit-learn and MAPIE fit and score copies of a classifier, on lists, arrays or data frames.
+
+    The copies share the model and its score cache, so cross-validation asks about each row once.
+    `predict` gives the likeliest label, and never abstains.
+
+    Example:
+        ```python
+        cross_val_score(BayesPEEstimator(triage), texts, labels, scoring="neg_log_loss")
+        ```
+
+    `fit` raises `InputError` for an unknown label, and predicting before it raises `NotFittedError`.
+
+    Attributes:
+        classifier_: The fitted copy. The classifier that was passed in never changes.
+        classes_: All of its labels, sorted, as `y` writes them.
+    """
+
+    def __init__(self, classifier: BayesPEClassifier) -> None:
+        self.classifier = classifier
+
+    def fit(self, X: Any, y: Any) -> Self:  # noqa: N803
+        """Fit a copy of the classifier. `y` holds labels, or else `LabelEncoder`'s codes for all of them."""
+        if not isinstance(self.classifier, BayesPEClassifier):
+            raise ConfigurationError(f"Pass a BayesPEClassifier; got {type(self.classifier).__name__}.")
+        classifier = self.classifier.model_copy()
+        task = classifier.task
+        given = [plain(each) for each in as_list(np.ravel(y) if np.shape(y)[1:] == (1,) else y)]
+        classes = _classes(task, given)
+        self.classifier_ = classifier.fit(_inputs(X), [task.values[classes.index(each)] for each in given])
+        self.classes_, self._columns = np.unique(classes, return_index=True)
+        return self
+
+    def predict_proba(self, X: Any) -> Floats:  # noqa: N803
+        """Probabilities [inputs, labels], in the order of `classes_`."""
+        check_is_fitted(self)
+        return self.classifier_.predict_proba(_inputs(X))[:, self._columns]
+
+    def predict(self, X: Any) -> NDArray[Any]:  # noqa: N803
+        """The likeliest label of each input."""
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return np.asarray(self.classes_[likeliest])
+
+    def __sklearn_clone__(self) -> Self:
+        # The default would copy the model, and leave its cache behind.
+        return type(self)(self.classifier)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.one_d_array = tags.input_tags.string = tags.input_tags.dict = True
+        return tags
+
+
+def _inputs(table: Any) -> list[Any]:
+    return as_list(table.tolist() if isinstance(table, np.ndarray) else table)
+
+
+def _classes(task: Task, y: list[Any]) -> list[Any]:
+    """Each label as `y` writes it, since scorers compare predictions with `y`."""
+    labels = task.labels
+    try:
+        indices = [task.index(label, f"Row {row}") for row, label in enumerate(y)]
+    except InputError:
+        # cross_val_predict encodes y. Only with the last code is it sure that no label was skipped.
+        if not all(type(code) is int and code >= 0 for code in y) or max(y) != len(labels) - 1:
+            raise
+        return list(np.argsort(np.argsort([label.value for label in labels])))
+    written = dict(zip(indices, y, strict=True))
+    for index, spelling in zip(indices, y, strict=True):
+        if spelling != written[index]:
+            raise InputError(f"y writes one label as {spelling!r} and as {written[index]!r}. Spell it one way.")
+    return [written.get(index, label.value) for index, label in enumerate(labels)]

@@ -1,0 +1,1 @@
+"""Certificates, and all that keeps them true."""

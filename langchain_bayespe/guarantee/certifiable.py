@@ -1,0 +1,311 @@
+"""The life cycle of everything that can be certified: fitting, certifying, serving, saving and loading."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from langchain_core.runnables import RunnableConfig
+from pydantic import ValidationError
+
+from langchain_bayespe.errors import CertificationError, ConfigurationError, LoadError, renumbering
+from langchain_bayespe.guarantee.certificate import Certificate
+from langchain_bayespe.guarantee.evidence import Evidence
+from langchain_bayespe.guarantee.ledger import Ledger, Try
+from langchain_bayespe.guarantee.sampling import like_traffic, split_rows
+from langchain_bayespe.guarantee.signatures import Signature
+from langchain_bayespe.guarantee.trial import MaxError, Target, Trial
+from langchain_bayespe.running.recheck import Recheck
+from langchain_bayespe.running.steps import StepRunnable, Steps, on_thread
+from langchain_bayespe.stats.arrays import Floats, Indices
+from langchain_bayespe.task.answers import Answers, Gate
+from langchain_bayespe.task.rows import Rows
+from langchain_bayespe.task.task import Task
+from langchain_bayespe.values import digest, explain
+
+if TYPE_CHECKING:
+    from langchain_core.tools import BaseTool
+
+Input = TypeVar("Input")
+Output = TypeVar("Output")
+
+
+class Certifiable(StepRunnable[Input, Output]):
+    """A Runnable that can promise an error rate. It owns its certificate and its ledger.
+
+    A subclass says how it answers and where its state is kept. Work that may fail is done on a copy, whose state
+    is taken over once it has succeeded.
+    """
+
+    @property
+    @abstractmethod
+    def task(self) -> Task:
+        """Its labels, and the inputs that it takes."""
+
+    @property
+    @abstractmethod
+    def ledger(self) -> Ledger:
+        """The rows that it has used, and its tries at a certificate."""
+
+    @property
+    def label_mix(self) -> Sequence[float] | None:
+        """The label mix of real traffic, if it was told."""
+        return None
+
+    @abstractmethod
+    def answer_rows(self, rows: Rows) -> tuple[Answers, Indices]:
+        """Its answers to labelled rows before its certificate's threshold, and the truth. No fallback runs."""
+
+    @abstractmethod
+    def fitted_copy(self, rows: Rows) -> Self:
+        """A copy that is fitted on these rows."""
+
+    @abstractmethod
+    def _respond(self, inputs: list[Input], configs: list[RunnableConfig], gate: Gate) -> Steps[list[Any]]:
+        """Serve a batch, with each input's failure in its place."""
+
+    @property
+    @abstractmethod
+    def _policy(self) -> str:
+        """Names the fit and the settings that are served."""
+
+    @property
+    @abstractmethod
+    def _issued(self) -> Certificate | None:
+        """The latest certificate, whether or not it still covers what is served."""
+
+    @property
+    def _floor(self) -> float | None:
+        """A threshold that was set by hand."""
+        return None
+
+    @property
+    def _watched(self) -> Mapping[str, Recheck[Signature]]:
+        """The user's objects that its answers depend on, by what to call them."""
+        return {}
+
+    @abstractmethod
+    def _copy(self) -> Self:
+        """A copy that shares the live objects, and whose state changes apart."""
+
+    @abstractmethod
+    def _pinned_copy(self) -> Self:
+        """A copy in which even an unfitted classifier is tied to today's model and prompts."""
+
+    @abstractmethod
+    def _adopt(self, copy: Self) -> None:
+        """Take over a copy's state."""
+
+    @abstractmethod
+    def _issue(self, certificate: Certificate | None) -> None: ...
+
+    @abstractmethod
+    def _amend(self, change: Callable[[Ledger], Ledger]) -> None:
+        """Change the ledger, wherever it is kept."""
+
+    @abstractmethod
+    def _stored(self) -> tuple[str, dict[str, Any]]:
+        """Its kind, and what its file holds."""
+
+    # Serving
+
+    @property
+    def certificate(self) -> Certificate | None:
+        """The certificate, for as long as it covers exactly what is served."""
+        return None if self._changes() else self._issued
+
+    @property
+    def gate(self) -> Gate:
+        """What it lets through. It raises if a certificate has been lost, rather than accept everything."""
+        if changes := self._changes():
+            name = type(self).__name__
+            raise ConfigurationError(
+                f"This {name} has lost its certificate, since its {' and '.join(changes)} changed, so it has no "
+                f"threshold that can be trusted. Certify the {name} again, or call drop_certificate() to let it "
+                "answer without one."
+            )
+        return self._last_gate
+
+    @property
+    def _last_gate(self) -> Gate:
+        return self._issued.gate(len(self.task.labels)) if self._issued else self.floor
+
+    @property
+    def floor(self) -> Gate:
+        """What it lets through without a certificate."""
+        return Gate((self._floor or 0.0,) * len(self.task.labels))
+
+    @property
+    def has_threshold(self) -> bool:
+        """Whether it was certified or given a `min_confidence`. It raises if a certificate has been lost."""
+        return bool(self._issued and self.gate) or self._floor is not None
+
+    def require_threshold(self, user: str) -> None:
+        """Raise unless it can abstain. `user` is what acts on its confidence."""
+        if not self.has_threshold:
+            raise ConfigurationError(
+                f"{user} acts on confidence, but its classifier has no threshold and would accept everything. "
+                "Call certify(...), or set min_confidence."
+            )
+
+    def drop_certificate(self) -> Self:
+        """Let it answer without a certificate, and so without any promise. Returns itself."""
+        self._issue(None)
+        return self
+
+    def _changes(self) -> list[str]:
+        if (issued := self._issued) is None:
+            return []
+        if issued.policy != self._policy:
+            return ["fit or settings"]
+        watched = self._watched if issued.signatures else {}
+        return [
+            name
+            for name, old in issued.signatures.items()
+            if name in watched and not old.matches(watched[name].result())
+        ]
+
+    def _steps(self, inputs: list[Input], configs: list[RunnableConfig]) -> Steps[list[Output | Exception]]:
+        served = self._copy()  # So that another thread can't part the threshold from the fit.
+        probes = served._issued and served._issued.signatures
+        gate = (yield from on_thread(lambda: served.gate)) if probes else served.gate
+        return (yield from served._respond(inputs, configs, gate))
+
+    def as_tool(
+        self,
+        args_schema: Any = None,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        arg_types: dict[str, type] | None = None,
+    ) -> "BaseTool":
+        """A LangChain tool that takes `text`, or the named fields that it was fitted on."""
+        name, description = name or self.get_name(), description or self._tool_description()
+        if args_schema or (arg_types := arg_types or dict.fromkeys(self.task.fields or (), str)):
+            return super().as_tool(args_schema, name=name, description=description, arg_types=arg_types)
+        from langchain_core.tools import StructuredTool
+
+        # LangChain's own conversion would show the model an argument called "__arg1".
+        def answer(text: str) -> Any:
+            return self.invoke(text)  # type: ignore[arg-type]
+
+        async def aanswer(text: str) -> Any:
+            return await self.ainvoke(text)  # type: ignore[arg-type]
+
+        return StructuredTool.from_function(answer, aanswer, name, description)
+
+    def _tool_description(self) -> str:
+        return f"Gives one of {', '.join(map(str, self.task.values))} and a confidence, or no label if unsure."
+
+    # Fitting and certifying
+
+    def parse_rows(
+        self, inputs: Iterable[Any], truths: Any, groups: Iterable[Any] | None = None, *, new_labels: bool = False
+    ) -> Rows:
+        """Check labelled rows. With `new_labels`, a truth may be none of its labels."""
+        return self.ledger.with_origins(self.task.rows(inputs, truths, groups, new_labels=new_labels))
+
+    def describe_rows(self, rows: Rows) -> tuple[Floats, Floats]:
+        """Unlabelled rows' probabilities, and for each a point that lies near those of similar rows."""
+        probabilities = self.answer_rows(rows)[0].probabilities
+        return probabilities, probabilities
+
+    @property
+    def labelled_ids(self) -> frozenset[str]:
+        """The rows whose labels it has been given."""
+        return self.ledger.labelled
+
+    def record_selected(self, rows: Rows) -> None:
+        """Bar rows from certifying, since they were picked and not drawn at random."""
+        self._amend(lambda ledger: ledger.with_selected(rows))
+
+    def resume_tries(self, tries: Sequence[Try]) -> None:
+        """Count the tries that an earlier object made at the same certificate."""
+        self._record_tries((*self.ledger.tries, *tries), self.task.rows([]))
+
+    def _record_tries(self, tries: tuple[Try, ...], rows: Rows) -> None:
+        self._amend(lambda ledger: ledger.with_tries(tries, rows, joint=False))
+
+    def _fit(self, rows: Rows, max_error: MaxError | None, confidence_level: float, seed: int) -> Self:
+        if max_error is None:
+            self._adopt(self.fitted_copy(rows))
+            return self
+        target = self._target(max_error, confidence_level)
+        fitting, held_out = split_rows(rows, seed)
+        self._try(target, held_out, len(rows), lambda: self.fitted_copy(fitting))
+        return self
+
+    def _certify(self, rows: Rows, max_error: MaxError, confidence_level: float) -> Certificate:
+        target = self._target(max_error, confidence_level)
+        self._refuse_used(rows)
+        return self._try(target, rows, len(rows), self._pinned_copy)
+
+    def _target(self, max_error: MaxError, confidence_level: float) -> Target:
+        return Target.parse(max_error, confidence_level, self.task)
+
+    def _refuse_used(self, rows: Rows) -> None:
+        if refused := self.ledger.leakage(rows).refused:
+            raise CertificationError(
+                f"No threshold can be certified: {len(refused)} of these rows (the first are {refused[:5]}), or their "
+                "copies or groups, were used for fitting, as examples or to set a threshold, or were suggested for "
+                "labelling. Certify on other rows, drawn at random from real traffic, or let fit(..., max_error=...) "
+                "split them."
+            )
+
+    def _try(self, target: Target, rows: Rows, given: int, make_candidate: Callable[[], Self]) -> Certificate:
+        rows = like_traffic(rows, self.task, self.label_mix)
+        target.check_enough(rows, given)
+        candidate = make_candidate()
+        signatures = {name: watched.result(fresh=True) for name, watched in candidate._watched.items()}
+        with renumbering(rows.positions):
+            answers, y = candidate._answer_to_certify(rows)
+
+        asked = digest(candidate._policy, sorted(rows.ids), target.max_error, target.confidence_level)
+        # The same rows in other groups are another test, and so are other objects of the user's.
+        varied = [*sorted(zip(rows.ids, rows.groups, strict=True))] * any(rows.groups)
+        varied += [(each.settings, each.code) for each in signatures.values()]
+        tries, earlier_tries, all_tries = self.ledger.count_try(rows, digest(asked, varied) if varied else asked)
+        for each in (self, candidate):  # A try that fails has been spent all the same.
+            each._record_tries(tries, rows)
+
+        evidence = Evidence.of(answers, y, rows, candidate.ledger.leakage(rows).related)
+        found = Trial(target, earlier_tries, all_tries).certificate(evidence, candidate.floor, policy=candidate._policy)
+        cutoff = candidate._candidate_cutoff(answers, y, found.max_error)
+        candidate._issue(certificate := found.model_copy(update={"signatures": signatures, "candidate_cutoff": cutoff}))
+        self._adopt(candidate)
+        return certificate
+
+    def _answer_to_certify(self, rows: Rows) -> tuple[Answers, Indices]:
+        return self.answer_rows(rows)
+
+    def _candidate_cutoff(self, answers: Answers, y: Indices, max_error: float) -> float | None:
+        return None
+
+    # Saving and loading
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the settings, the fit and the certificate to one JSON file, atomically."""
+        from langchain_bayespe.storage import file
+
+        file.write(Path(path), *self._copy()._stored())
+
+    @classmethod
+    def _load(cls, path: str | PathLike[str], kind: str, restore: Callable[[dict[str, Any]], Self]) -> Self:
+        from langchain_bayespe.storage import file
+
+        try:
+            loaded = restore(file.read(Path(path), kind))
+        except ConfigurationError as error:
+            raise LoadError(f"Can't load {path}. {error}") from None
+        except ValueError as error:
+            cause = explain(error) if isinstance(error, ValidationError) else error
+            raise LoadError(
+                f"{path} is damaged or is not a saved {kind} ({cause}). Restore it, or fit again."
+            ) from None
+        if (issued := loaded._issued) and issued.policy == loaded._policy and (changes := loaded._changes()):
+            raise LoadError(
+                f"Can't load {path}. Its certificate was earned with another {' and another '.join(changes)}. "
+                "Pass the same as before, or build a new one and certify that."
+            )
+        return loaded

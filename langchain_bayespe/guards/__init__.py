@@ -1,0 +1,1 @@
+"""What is built from classifiers: cascades, RAG, agent middleware and decision models."""

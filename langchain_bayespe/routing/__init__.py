@@ -1,1 +1,0 @@
-"""Acting on confidence: chains, cascades, agents and RAG."""

@@ -1,0 +1,1 @@
+"""All sync and async plumbing: the loop, steps, streams and bulk work."""

@@ -1,1 +1,0 @@
-"""From prompts to label scores, under one limiter, retry policy and cache."""

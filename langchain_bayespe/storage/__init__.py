@@ -1,0 +1,1 @@
+"""Saved files: their envelope, and one module for each released format."""

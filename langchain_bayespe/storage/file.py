@@ -1,0 +1,100 @@
+"""The file that a classifier, a cascade or a guard is saved in: versioned JSON, with no address or credential."""
+
+import hashlib
+import json
+import os
+import shutil
+from functools import cache
+from pathlib import Path
+from typing import Any, cast
+from uuid import uuid4
+
+from pydantic import TypeAdapter
+
+from langchain_bayespe.errors import ConfigurationError, LoadError
+from langchain_bayespe.storage import format_1, format_2
+
+FORMAT = "langchain-bayespe"
+VERSION = 2
+MAX_BYTES = 2**30
+
+
+def write(path: Path, kind: str, content: dict[str, Any]) -> None:
+    """Save it, so that a crash leaves either the old file or the new one."""
+    stored = _schema(kind).dump_python(_schema(kind).validate_python(content), mode="json")
+    text = json.dumps({"format": FORMAT, "version": VERSION, "checksum": _checksum(stored), kind: stored})
+    if len(text) > MAX_BYTES:
+        raise ConfigurationError(
+            f"The file would be over {MAX_BYTES // 2**20:,} MB, which load refuses. Use fewer prompts or examples."
+        )
+    write_atomically(path, text)
+
+
+def write_atomically(path: Path, text: str) -> None:
+    """Replace the file in one step."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{uuid4().hex}")
+    try:
+        with draft.open("w", encoding="utf-8") as file:
+            if path.exists():
+                shutil.copymode(path, draft)
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read(path: Path, kind: str) -> Any:
+    """What the file holds, in today's format. Content that doesn't fit it raises a `ValueError`."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise LoadError(f"{path} is over {MAX_BYTES // 2**20:,} MB, so it is not a saved {kind}.")
+        document = json.loads(path.read_bytes())
+    except OSError as error:
+        raise LoadError(f"Can't open {path}: {error.strerror}.") from error
+    except RecursionError:
+        raise ValueError("it is nested too deep") from None
+    match document:
+        case {"format": "langchain-bayespe", "version": int(version)} if version > VERSION:
+            raise LoadError(
+                f"{path} has format version {version}, which is newer than this release reads ({VERSION}). "
+                "Upgrade langchain-bayespe."
+            )
+        case {"format": "langchain-bayespe", "version": 1 | 2 as version, "checksum": checksum, **rest} if (
+            len(rest) == 1
+        ):
+            found, content = cast(dict[str, Any], rest).popitem()
+            if checksum != _checksum(content):
+                raise LoadError(f"{path} is damaged or was edited: its checksum differs. Restore it, or fit again.")
+            if found != kind:
+                raise LoadError(f"{path} holds a {found}, not a {kind}. Open it with the load of that class.")
+            try:
+                return _schema(kind).validate_python(format_1.migrate(content) if version == 1 else content)
+            except (LookupError, TypeError):
+                raise ValueError("it lacks some of its parts") from None
+    raise ValueError("save did not write it")
+
+
+def write_tries(path: Path, tries: list[dict[str, Any]]) -> None:
+    """Keep the tries of a run that saves no classifier."""
+    schema = TypeAdapter(format_2.Tries)
+    write_atomically(path, schema.dump_json(schema.validate_python({"tries": tries})).decode())
+
+
+def read_tries(path: Path) -> list[format_2.Try]:
+    """What `write_tries` kept, if anything."""
+    try:
+        return TypeAdapter(format_2.Tries).validate_json(path.read_bytes())["tries"] if path.exists() else []
+    except ValueError:
+        raise LoadError(f"{path} is damaged. Delete it.") from None
+
+
+@cache
+def _schema(kind: str) -> TypeAdapter[Any]:
+    return TypeAdapter(format_2.Classifier if kind == "classifier" else format_2.Composite)
+
+
+def _checksum(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,35 @@
+"""Format 1, which holds one classifier: its migration to format 2."""
+
+from typing import Any
+
+from langchain_bayespe.stats.migrations import with_named_members
+
+
+def migrate(saved: dict[str, Any]) -> dict[str, Any]:
+    """The same classifier in format 2. The earliest files lack a few keys."""
+    state, ledger = saved["state"], saved["state"]["ledger"]
+    return {
+        "name": saved["name"],
+        "setup": saved["setup"],
+        "serving": saved["serving"],
+        "fit": state["fit"] and _fit(state["fit"]),
+        "certificate": state["certificate"] and state["certificate"] | {"signatures": {}},
+        "ledger": {
+            "selected": ledger["taught"],
+            "fitted": ledger["fitted"],
+            "tries": ledger["tries"],
+            "joint_tries": ledger.get("joint_tries", []),
+            "joint_certificate": None,
+            "traces": {},
+        },
+        "embeddings_only_pick": saved.get("embeddings_only_pick", False),
+        "selector_signature": (saved["setup"]["demonstrations"] or {}).get("signature", ""),
+    }
+
+
+def _fit(fit: dict[str, Any]) -> dict[str, Any]:
+    return {key: fit[key] for key in ("id", "variants", "bias", "fields", "label_counts")} | {
+        "model": {"weights": None, "endpoint": None, "probes": []} | fit["model"],
+        "combiner": fit["combiner"] | {"pool": with_named_members(fit["combiner"]["pool"])},
+        "members": {"embeddings": fit["embeddings"]} if fit["embeddings"] else {},
+    }

@@ -1,0 +1,211 @@
+"""What a file of format 2 holds.
+
+These schemas stand apart from the live classes. Saving goes through them too, so a live class that has changed
+fails a test and cannot change the format unnoticed.
+"""
+
+import base64
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import (
+    AfterValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    StrictBool,
+    StrictInt,
+    StrictStr,
+)
+from typing_extensions import TypedDict
+
+
+def _read_array(stored: Any) -> Any:
+    match stored:
+        case {"shape": [*shape], "float64": str(packed)} if all(isinstance(size, int) for size in shape):
+            return np.frombuffer(base64.b64decode(packed), dtype="<f8").reshape(shape)
+    return stored
+
+
+def _write_array(array: Any) -> dict[str, Any]:
+    return {"shape": np.shape(array), "float64": base64.b64encode(np.asarray(array, "<f8").tobytes()).decode()}
+
+
+Array = Annotated[Any, PlainValidator(_read_array), PlainSerializer(_write_array)]
+Ids = Annotated[list[str], AfterValidator(sorted)]
+LabelValue = StrictBool | StrictInt | StrictStr
+
+
+class _Closed(TypedDict):
+    __pydantic_config__ = ConfigDict(extra="forbid", allow_inf_nan=False)  # type: ignore[misc]
+
+
+class Label(_Closed):
+    value: LabelValue
+    words: str
+    description: str
+
+
+class Example(_Closed):
+    text: str
+    label: int
+
+
+class Demonstrations(_Closed):
+    strategy: str
+    k: int
+    fields: list[str] | None
+    pool: list[Example]
+    chosen: list[list[int]]
+    signature: str
+
+
+class Setup(_Closed):
+    labels: list[Label]
+    instructions: list[str]
+    method: str
+    input_first: bool
+    contextual_calibration: bool | None
+    demonstrations: Demonstrations | None
+
+
+class Serving(_Closed):
+    max_prompts: int | None
+    class_prior: list[float] | None
+    early_stop: bool
+    min_confidence: float | None
+
+
+class Model(_Closed):
+    name: str
+    revision: str | None
+    precision: str | None
+    weights: str | None
+    endpoint: str | None
+    top_tokens: int | None
+    samples: int | None
+    continues: bool
+    probes: list[list[tuple[str, float]]]
+
+
+class Variant(_Closed):
+    before: str
+    after: str
+    prefill: str
+    answers: list[str]
+
+
+class Mixture(_Closed):
+    kind: Literal["mixture"]
+    n_labels: int
+    weights: Array
+
+
+class Blend(_Closed):
+    size: int
+    parameters: Array
+    regret: float
+
+
+class Discriminant(_Closed):
+    means: Array
+    prompt_covariance: Array
+    label_precision: Array
+
+
+class Ridge(_Closed):
+    dimensions: int
+    matrix: Array
+    bias: Array
+
+
+class CalibratedPool(_Closed):
+    kind: Literal["calibrated"]
+    order: list[int]
+    blends: list[Blend]
+    discriminant: Discriminant
+    members: dict[str, Ridge]
+    label_mix: Array
+    reserve: float
+
+
+class Combiner(_Closed):
+    method: str
+    pool: Annotated[CalibratedPool | Mixture, Field(discriminator="kind")]
+    max_prompts: int | None
+    class_prior: list[float] | None
+
+
+class Fit(_Closed):
+    id: str
+    model: Model
+    variants: list[Variant]
+    bias: list[list[float]] | None
+    combiner: Combiner
+    members: dict[str, list[float]]
+    fields: list[str] | None
+    label_counts: list[int]
+
+
+class LabelThreshold(_Closed):
+    label: LabelValue
+    max_error: float | None
+    threshold: float | None
+
+
+class Signature(_Closed):
+    settings: str
+    code: str
+    probes: list[list[str] | None]
+
+
+class Certificate(_Closed):
+    threshold: float
+    max_error: float
+    confidence_level: float
+    coverage: float
+    observed_error: float
+    rows: int
+    by_label: list[LabelThreshold]
+    candidate_cutoff: float | None
+    policy: str
+    signatures: dict[str, Signature]
+
+
+class Try(_Closed):
+    rows: Ids
+    questions: list[str]
+
+
+class Ledger(_Closed):
+    selected: Ids
+    fitted: Ids
+    tries: list[Try]
+    joint_tries: list[Try]
+    joint_certificate: Certificate | None
+    traces: dict[str, tuple[str, str, str]]
+
+
+class Classifier(_Closed):
+    name: str | None
+    setup: Setup
+    serving: Serving
+    fit: Fit | None
+    certificate: Certificate | None
+    ledger: Ledger
+    embeddings_only_pick: bool
+    selector_signature: str
+
+
+class Composite(_Closed):
+    """A cascade, whose parts are its stages, or a guard, whose parts are its checks."""
+
+    parts: list[Classifier]
+    certificate: Certificate | None
+
+
+class Tries(TypedDict):
+    """What `bayespe fit` keeps of a run that failed. Format 1 wrote more keys beside this one."""
+
+    tries: list[Try]

@@ -1,0 +1,92 @@
+"""Answers to many rows, and the one place where a threshold is applied."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from langchain_bayespe.stats.arrays import Flags, Floats, Indices
+from langchain_bayespe.task.task import NO_LABEL, Task
+
+
+class Gate(NamedTuple):
+    """What a certificate or `min_confidence` lets through."""
+
+    thresholds: tuple[float, ...]
+    """The confidence from which each label is accepted."""
+
+    candidate_cutoff: float | None = None
+    """The probability from which a label joins a shortlist."""
+
+    def accepts(self, choice: ArrayLike, confidence: ArrayLike) -> Flags:
+        """For one answer or an array of them."""
+        # NO_LABEL is -1, and so meets the last threshold.
+        thresholds = np.array((*self.thresholds, np.inf))[np.asarray(choice, dtype=np.intp)]
+        return np.asarray(np.greater_equal(confidence, thresholds))
+
+
+@dataclass(frozen=True)
+class Answers:
+    """What certifying, evaluating and monitoring read. Each array has one entry a row."""
+
+    probabilities: Floats
+    """[rows, labels]. For free text: that the answer is right, and that it is wrong."""
+
+    choice: Indices
+    """The label answered, or `NO_LABEL` where there is no answer."""
+
+    confidence: Floats
+    calls: Indices
+
+    def __len__(self) -> int:
+        return len(self.choice)
+
+    @classmethod
+    def of(cls, probabilities: Floats, calls: Indices, readable: Flags) -> Self:
+        """Answer with the likeliest label, wherever the model's reply could be read."""
+        choice = np.where(readable, probabilities.argmax(axis=1), NO_LABEL)
+        return cls(probabilities, choice, probabilities.max(axis=1), calls)
+
+    @classmethod
+    def read(cls, results: Sequence[Mapping[str, Any]], labels: Sequence[Any]) -> Self:
+        """From what `batch` returned. A result without probabilities is free text, with the labels right and wrong."""
+        shares = [
+            [each["probabilities"][label] for label in labels]
+            if "probabilities" in each
+            else [each["confidence"], 1 - each["confidence"]]
+            for each in results
+        ]
+        index = {label: place for place, label in enumerate(labels)}
+        choice = [NO_LABEL if each["abstain_reason"] else index[each.get("label", labels[0])] for each in results]
+        return cls(
+            np.array(shares, dtype=np.float64).reshape(-1, len(labels)),
+            np.array(choice, dtype=np.intp),
+            np.array([each["confidence"] for each in results], dtype=np.float64),
+            np.array([each.get("calls", 0) for each in results], dtype=np.intp),
+        )
+
+    @property
+    def answered(self) -> Flags:
+        return np.not_equal(self.choice, NO_LABEL)
+
+    def correct(self, y: Indices) -> Flags:
+        return np.asarray(self.answered & (self.choice == y))
+
+    def with_known_truth(self, y: Indices) -> tuple[Floats, Indices]:
+        """The probabilities and the truth, of the rows whose truth is one of the labels."""
+        return self.probabilities[y != NO_LABEL], y[y != NO_LABEL]
+
+    def in_order_of(self, own: Task, other: Task) -> "Answers":
+        """With the labels in the order that another task has them."""
+        columns = np.array([own.values.index(label) for label in other.values])
+        choice = np.where(self.answered, columns.argsort()[self.choice], NO_LABEL)
+        return Answers(self.probabilities[:, columns], choice, self.confidence, self.calls)
+
+    def take(self, rows: Indices | list[int]) -> "Answers":
+        return Answers(self.probabilities[rows], self.choice[rows], self.confidence[rows], self.calls[rows])
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Answers"]) -> Self:
+        return cls(*(np.concatenate(arrays) for arrays in zip(*(vars(part).values() for part in parts), strict=True)))

@@ -1,0 +1,140 @@
+"""Any kind of input as the text that goes into a prompt."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from langchain_core.documents import Document
+from langchain_core.messages import BaseMessage, ChatMessage, convert_to_messages
+from langchain_core.prompt_values import PromptValue
+
+from langchain_bayespe.errors import InputError, InputTooLongError, at_row
+from langchain_bayespe.values import digest
+
+ClassifierInput = str | Mapping[str, Any] | Document | BaseMessage | Sequence[Any] | PromptValue
+
+MAX_CHARS = 1_000_000
+_MAX_DEPTH = 8
+_SPEAKERS = {"human": "User", "ai": "Assistant"}
+
+# Where a space stops text from acting as a control token (<|im_end|>, [INST]) or a fetched image.
+_LIVE_MARKUP = re.compile(r"(?<=[<\uff1c])(?=[^\s<>]{1,48}[>\uff1e])|(?<=\[)(?=/?[a-z]?[A-Z_]{3,48}\])|(?<=!)(?=\[)")
+
+
+def defuse(text: str) -> str:
+    """The text, with nothing left that a tokenizer or a server would act on."""
+    return _LIVE_MARKUP.sub(" ", text.encode(errors="replace").decode())
+
+
+CONTENT_FREE = ("N/A", "", defuse("[MASK]"))
+
+
+def field_names(input_: Any) -> tuple[str, ...]:
+    """The input's named fields. A single field counts as plain text."""
+    return tuple(map(str, input_)) if isinstance(input_, Mapping) and len(input_) > 1 else ()
+
+
+def to_text(input_: Any, fields: tuple[str, ...] | None = None) -> str:
+    """The input as text. `fields` are the ones that the classifier was built on, in their order."""
+    if fields:
+        given = {str(name): value for name, value in input_.items()} if isinstance(input_, Mapping) else {}
+        if missing := [name for name in fields if name not in given]:
+            raise InputError(f"The input lacks {missing}. Pass a mapping with the fields {list(fields)}.")
+        input_ = {name: given[name] for name in fields}
+    elif fields is not None and field_names(input_):
+        raise InputError(
+            f"The input has the fields {list(input_)}, but the labelled rows were single texts. "
+            "Pass the one field to classify, or fit on such mappings."
+        )
+    text = _text(input_, _MAX_DEPTH).strip()
+    if not text:
+        raise InputError("The input is empty, so there is nothing to classify. Filter such inputs out first.")
+    if len(text) > MAX_CHARS:
+        raise InputTooLongError(f"The input has {len(text):,} characters; the limit is {MAX_CHARS:,}. Split it.")
+    return defuse(text)
+
+
+def to_texts(inputs: Sequence[Any], fields: tuple[str, ...] | None) -> list[str]:
+    """Every row as text, naming the first that can't be."""
+    texts = []
+    for row, input_ in enumerate(inputs):
+        try:
+            texts.append(to_text(input_, fields))
+        except InputError as error:
+            raise at_row(error, row) from None
+    return texts
+
+
+def text_id(text: str) -> str:
+    """Recognises a row again, whatever its case and spacing, without storing it."""
+    return digest(" ".join(text.casefold().split()))[:16]
+
+
+def split_at_last_request(request: Any) -> tuple[str, int | None]:
+    """A conversation up to the user's last message, and how many messages follow; `None` if it is no conversation."""
+    if not (isinstance(request, list | tuple) and request and all(map(_is_message, request))):
+        return defuse(_text(request, _MAX_DEPTH - 1).strip()), None
+    messages = [*map(_as_message, request)]
+    end = max((place + 1 for place, message in enumerate(messages) if message.type == "human"), default=1)
+    return defuse(_conversation(messages[:end])), len(messages) - end
+
+
+def _text(value: Any, depth: int) -> str:
+    if not depth:
+        raise InputError(f"The input is nested more than {_MAX_DEPTH} deep. Flatten it.")
+    match value:
+        case str():
+            return value
+        case Document():
+            return value.page_content
+        case BaseMessage():
+            return _conversation([value])
+        case PromptValue():
+            return _conversation(value.to_messages())
+        case Mapping():
+            parts = {str(name): _text(item, depth - 1).strip() for name, item in value.items()}
+            if len(parts) == 1 or not any(parts.values()):
+                return "".join(parts.values())
+            return "\n".join(f"{name.replace('_', ' ').capitalize()}: {part}" for name, part in parts.items())
+        case list() | tuple() if value and all(map(_is_message, value)):
+            return _conversation([*map(_as_message, value)])
+        case list() | tuple():
+            return "\n\n".join(_text(item, depth - 1) for item in value)
+        case _ if value is None or (isinstance(value, float) and math.isnan(value)):
+            return ""
+        case _ if depth < _MAX_DEPTH and not isinstance(value, bytes):
+            return str(value)
+    raise InputError(
+        f"Can't classify a {type(value).__name__}. Pass a string, a mapping of fields, a Document or messages."
+    )
+
+
+def _is_message(item: Any) -> bool:
+    match item:
+        case BaseMessage() | {"role": str(), "content": _}:
+            return True
+        case ("human" | "user" | "ai" | "assistant" | "system", str()):
+            return True
+    return False
+
+
+def _as_message(item: Any) -> BaseMessage:
+    try:
+        return convert_to_messages([item])[0]
+    except (ValueError, KeyError):  # A role that LangChain doesn't know, such as "customer".
+        return ChatMessage(role=item["role"], content=str(item["content"] or ""))
+
+
+def _conversation(messages: Sequence[BaseMessage]) -> str:
+    said = [(getattr(message, "role", message.type), _message_text(message)) for message in messages]
+    if len(said) == 1:
+        return said[0][1]
+    return "\n".join(f"{_SPEAKERS.get(role, role.capitalize())}: {text}" for role, text in said if text)
+
+
+def _message_text(message: BaseMessage) -> str:
+    calls = (f"(calls {call['name']} with {call['args']})" for call in getattr(message, "tool_calls", ()))
+    blocks = () if isinstance(message.content, str) else message.content_blocks
+    media = (f"({block['type']} not shown)" for block in blocks if block["type"] in ("image", "audio", "video", "file"))
+    return " ".join((message.text, *media, *calls)).strip()

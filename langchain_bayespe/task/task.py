@@ -1,0 +1,91 @@
+"""A question's possible answers, and the inputs that it is about."""
+
+import random
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from langchain_bayespe.errors import ConfigurationError, InputError
+from langchain_bayespe.running.lists import as_list
+from langchain_bayespe.task.inputs import field_names, to_texts
+from langchain_bayespe.task.labels import Label, plain, spelling_key
+from langchain_bayespe.task.rows import Rows, parse_groups
+
+NO_LABEL = -1
+"""In place of a label's index: an abstention, or a truth that is none of the labels."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """Reads what users write: inputs, labels and labelled rows."""
+
+    labels: tuple[Label, ...]
+
+    fields: tuple[str, ...] | None = None
+    """The named fields that inputs must have: empty for plain texts, and `None` while anything goes."""
+
+    @cached_property
+    def values(self) -> list[Any]:
+        """The labels as predictions hold them."""
+        return [label.value for label in self.labels]
+
+    @cached_property
+    def _index_of(self) -> dict[Any, int]:
+        known: dict[Any, int] = {}
+        for index, label in enumerate(self.labels):
+            known |= dict.fromkeys((spelling_key(label.words), spelling_key(str(label.value))), index)
+        return known | {value: index for index, value in enumerate(self.values)}
+
+    def index(self, label: Any, where: str, *, may_be_new: bool = False) -> int:
+        """Where a label stands, whatever its case and spacing. `where` says who gave it, for the error."""
+        label = plain(label)
+        key = label if isinstance(label, str | int | float) and label in self._index_of else spelling_key(str(label))
+        if label is not None and key in self._index_of:
+            return self._index_of[key]
+        if may_be_new and isinstance(label, str | int) and key:
+            return NO_LABEL
+        choices = ", ".join(map(repr, self.values[:20]))
+        raise InputError(f"{where} has the label {label!r}, which is not one of: {choices}.")
+
+    def by_label(self, given: Mapping[Any, Any], what: str) -> list[Any]:
+        """A mapping's values in the order of the labels, all of which it must cover."""
+        values = {self.index(label, what): value for label, value in given.items()}
+        if missing := [value for index, value in enumerate(self.values) if index not in values]:
+            raise ConfigurationError(f"{what} has no entry for {missing}. Give one for every label.")
+        if len(given) > len(values):
+            raise ConfigurationError(f"{what} names a label twice: {list(given)}.")
+        return [values[index] for index in range(len(values))]
+
+    def label_order(self, prompt: int) -> list[int]:
+        """How a prompt lists the labels. Each order is followed by its reverse, so that position bias cancels out."""
+        order = list(range(len(self.labels)))
+        if prompt >= 2:
+            random.Random(prompt // 2).shuffle(order)
+        return order[::-1] if prompt % 2 else order
+
+    def rows(
+        self,
+        inputs: Iterable[Any],
+        labels: Iterable[Any] | None = None,
+        groups: Iterable[Any] | None = None,
+        *,
+        new_labels: bool = False,
+    ) -> Rows:
+        """Check rows before any model sees them. With `new_labels`, a truth may be none of the labels."""
+        inputs = as_list(inputs)
+        truths = None if labels is None else as_list(labels)
+        if truths is not None and len(truths) != len(inputs):
+            raise InputError(f"There are {len(inputs)} inputs but {len(truths)} labels. Give one label an input.")
+        fields = field_names(inputs[0]) if self.fields is None and inputs else self.fields
+        texts = to_texts(inputs, fields)
+        targets = [self.index(truth, f"Row {row}", may_be_new=new_labels) for row, truth in enumerate(truths or ())]
+        return Rows(
+            inputs=inputs,
+            texts=texts,
+            targets=targets or [NO_LABEL] * len(inputs),
+            groups=parse_groups(groups, len(inputs)),
+            origins=["random"] * len(inputs),
+            positions=list(range(len(inputs))),
+            fields=fields,
+        )
