@@ -132,7 +132,7 @@ def test_copies_of_a_text_cannot_give_away_its_label():
     assert result.methods["embeddings"].metrics["accuracy"].value < 0.6
     assert any("60 rows repeat" in note for note in result.notes)
     assert result.operating_point is None
-    assert "unlikely to help" in result.verdict
+    assert "which count as 30" in result.verdict
 
 
 def test_a_tiny_table_with_one_label_says_how_many_rows_it_needs():
