@@ -1,6 +1,7 @@
 """The base of what is saved, compared and hashed."""
 
 import hashlib
+from collections.abc import Iterable
 from typing import Any, NoReturn, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -19,10 +20,13 @@ def _refuse_change(self: object, *_: object, **__: object) -> NoReturn:
 
 
 class FrozenList(list[T]):
-    """A list that refuses changes."""
+    """A list that refuses changes. `+=` gives a new one."""
 
     append = extend = insert = pop = remove = clear = sort = reverse = _refuse_change
-    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse_change
+    __setitem__ = __delitem__ = __imul__ = _refuse_change
+
+    def __iadd__(self, more: Iterable[T]) -> "FrozenList[T]":  # type: ignore[override, misc]
+        return FrozenList([*self, *more])
 
     def __reduce__(self) -> tuple[type, tuple[list[T]]]:
         return FrozenList, (list(self),)
@@ -31,7 +35,10 @@ class FrozenList(list[T]):
 class FrozenDict(dict[Any, T]):
     """A dict that refuses changes."""
 
-    update = setdefault = pop = popitem = clear = __setitem__ = __delitem__ = __ior__ = _refuse_change
+    update = setdefault = pop = popitem = clear = __setitem__ = __delitem__ = _refuse_change
+
+    def __ior__(self, more: Any) -> "FrozenDict[T]":  # type: ignore[override, misc]
+        return FrozenDict(self | dict(more))
 
     def __reduce__(self) -> tuple[type, tuple[dict[Any, T]]]:
         return FrozenDict, (dict(self),)

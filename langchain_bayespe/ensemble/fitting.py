@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -106,6 +107,7 @@ async def _fit(
         fields=fields,
         label_counts=np.bincount(np.array(y, dtype=int), minlength=len(ensemble.setup.labels)).tolist(),
     )
-    # Probes are noisy, and the same fit must get the same name.
-    content = fit.model_dump_json(exclude={"model": {"probes"}, "members": True})
+    # The same fit must get the same name, whatever the noise in probes and in content-free scores.
+    noisy: dict[str, Any] = {"model": {"probes"}, "members": True} | ({"bias": True} if fit.is_blank else {})
+    content = fit.model_dump_json(exclude=noisy)
     return fit.model_copy(update={"id": hashlib.blake2b(content.encode(), digest_size=16).hexdigest()})

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from langchain_bayespe.display import Markup, Table, number, percent, tag
 from langchain_bayespe.evaluation import plots
+from langchain_bayespe.evaluation.breakdown import Mistake
 from langchain_bayespe.evaluation.measures import METRICS, Estimate, RiskCoverage
 from langchain_bayespe.evaluation.results import Evaluation
 
@@ -41,11 +42,19 @@ def page(evaluation: Evaluation) -> str:
     )
     parts = (_verdict, _reliability, _coverage, _prompts, _labels, _mistakes, _comparison, _curves, _definitions)
     answered, has_prompts = bool(evaluation.methods["ours"].reliability), bool(evaluation.prompts)
-    # A guard has only one thing to say, so it confuses no labels.
-    has_labels = has_prompts or len(evaluation.methods) > 1
-    shown = {_reliability: answered, _prompts: has_prompts, _curves: has_prompts, _labels: has_labels}
+    shown = {
+        _reliability: answered,
+        _prompts: has_prompts,
+        _curves: has_prompts,
+        _labels: not _is_of_a_guard(evaluation),
+    }
     body = tag("body", tag("main", *(part(evaluation) for part in parts if shown.get(part, True))))
     return "<!doctype html>\n" + tag("html", head, body, lang="en")
+
+
+def _is_of_a_guard(evaluation: Evaluation) -> bool:
+    """A guard has no baselines. It only ever says that an answer is right, so it confuses no labels."""
+    return len(evaluation.methods) == 1
 
 
 def _verdict(evaluation: Evaluation) -> Markup:
@@ -151,19 +160,21 @@ def _breakable(label: object) -> Markup:
 
 
 def _mistakes(evaluation: Evaluation) -> Markup:
+    def finding(each: Mistake) -> list[str]:
+        if _is_of_a_guard(evaluation):
+            return [f"A wrong answer passed its checks at {each.confidence:.1%}"]
+        return [
+            "Answered ",
+            tag("bdi", str(each.answer)),
+            f" at {each.confidence:.1%}, but labelled ",
+            tag("bdi", str(each.label)),
+        ]
+
     items = [
         tag(
             "li",
             tag("p", each.text, dir="auto"),
-            tag(
-                "p",
-                "Answered ",
-                tag("bdi", str(each.answer)),
-                f" at {each.confidence:.1%}, but labelled ",
-                tag("bdi", str(each.label)),
-                f" (row {each.row})",
-                class_="muted",
-            ),
+            tag("p", *finding(each), f" (row {each.row})", class_="muted"),
         )
         for each in evaluation.mistakes
     ]
@@ -176,11 +187,13 @@ def _comparison(evaluation: Evaluation) -> Markup:
         [evaluation.titles[name], f"{method.calls:.1f}", *map(_estimate, method.metrics.values())]
         for name, method in evaluation.methods.items()
     ]
+    guard = _is_of_a_guard(evaluation)
     table = Table(["Method", "Calls", *(metric.title for metric in METRICS.values())], rows)
     return _section(
-        "Against simpler methods" if len(rows) > 1 else "Metrics",
-        f"Over all rows, with {percent(evaluation.confidence_level)} bootstrap intervals. Those of ECE and MCE lean "
-        "high, because resampling adds noise.",
+        "Metrics" if guard else "Against simpler methods",
+        f"Over {'the answers that passed its checks' if guard else 'all rows'}, with "
+        f"{percent(evaluation.confidence_level)} bootstrap intervals. Those of ECE and MCE lean high, "
+        "because resampling adds noise.",
         tag("div", table.html(), class_="comparison", tabindex="0"),
     )
 

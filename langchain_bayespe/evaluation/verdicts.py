@@ -46,7 +46,7 @@ def from_audit(audit: Audit, calls: float) -> Verdict:
     )
     if not audit.holds:
         return Verdict("The certificate does not hold on these rows.", findings, certificate.max_error, point)
-    basis = f"This is its certificate, at {percent(certificate.confidence_level)} confidence. {findings}"
+    basis = f"It is certified, at {percent(certificate.confidence_level)} confidence. {findings}"
     return Verdict(_accepts(point, certificate.max_error, calls), basis, certificate.max_error, point)
 
 

@@ -138,8 +138,8 @@ class Certifiable(StepRunnable[Input, Output]):
 
     @property
     def has_threshold(self) -> bool:
-        """Whether it was certified or given a `min_confidence`. It raises if a certificate has been lost."""
-        return bool(self._issued and self.gate) or self._floor is not None
+        """Whether it was certified or given a `min_confidence`."""
+        return self._issued is not None or self._floor is not None
 
     def require_threshold(self, user: str) -> None:
         """Raise unless it can abstain. `user` is what acts on its confidence."""
@@ -257,7 +257,7 @@ class Certifiable(StepRunnable[Input, Output]):
         rows = like_traffic(rows, self.task, self.label_mix)
         target.check_enough(rows, given)
         candidate = make_candidate()
-        signatures = {name: watched.result(fresh=True) for name, watched in candidate._watched.items()}
+        signatures = candidate._sign_anew()
         with renumbering(rows.positions):
             answers, y = candidate._answer_to_certify(rows)
 
@@ -275,6 +275,9 @@ class Certifiable(StepRunnable[Input, Output]):
         candidate._issue(certificate := found.model_copy(update={"signatures": signatures, "candidate_cutoff": cutoff}))
         self._adopt(candidate)
         return certificate
+
+    def _sign_anew(self) -> dict[str, Signature]:
+        return {name: watched.result(fresh=True) for name, watched in self._watched.items()}
 
     def _answer_to_certify(self, rows: Rows) -> tuple[Answers, Indices]:
         return self.answer_rows(rows)

@@ -3,6 +3,7 @@
 import copy
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from langchain_core.runnables import RunnableConfig
@@ -39,10 +40,24 @@ class Composite(Certifiable[Input, Output], Generic[Input, Output, Part]):
         self._parts = tuple(parts)
         self._fallback = None if fallback is None else coerce_to_runnable(fallback)
         self._check_parts()
-        earned = self._parts[0].ledger.joint_certificate
-        self._certificate = certificate or (earned if earned and earned.policy == self._policy else None)
+        self._certificate = certificate or self._earned_before()
         if certificate:
-            self.require_threshold(type(self).__name__)
+            if not self.certificate:  # Unfitted parts were certified as they are once they have met their model.
+                pinned = self._pinned_copy()
+                self._adopt(pinned if pinned.certificate else self)
+            self.gate  # noqa: B018 (it raises if the certificate is for something else)
+
+    def _place(self, position: int) -> str:
+        return f"{self._KIND} {position} of {len(self._parts)}"
+
+    def _earned_before(self) -> Certificate | None:
+        """What these same parts earned together. If they have changed since, it is a lost certificate."""
+        first, *others = (
+            [certificate for place, certificate in part.ledger.joint_certificates if place == self._place(position)]
+            for position, part in enumerate(self._parts)
+        )
+        shared = [each for each in first if all(each in other for other in others)]
+        return max(reversed(shared), key=lambda each: each.policy == self._policy, default=None)
 
     @abstractmethod
     def _check_parts(self) -> None:
@@ -100,8 +115,11 @@ class Composite(Certifiable[Input, Output], Generic[Input, Output, Part]):
         self._certificate = copy._certificate
 
     def _issue(self, certificate: Certificate | None) -> None:
-        self._certificate = certificate
-        self._amend(lambda ledger: ledger.model_copy(update={"joint_certificate": certificate}))
+        replaced, self._certificate = self._certificate, certificate
+        for position, part in enumerate(self._parts):
+            kept = [each for each in part.ledger.joint_certificates if each[1] != replaced]
+            kept += [(self._place(position), certificate)] if certificate else []
+            part._amend(partial(Ledger.model_copy, update={"joint_certificates": tuple(kept)}))
 
     def _amend(self, change: Callable[[Ledger], Ledger]) -> None:
         for part in self._parts:

@@ -27,20 +27,25 @@ class Evidence:
 
     @classmethod
     def of(cls, answers: Answers, y: Indices, rows: Rows, leaked: Flags) -> Self:
-        """A run passes if all its steps do, with one verdict, and is wrong if any step is."""
-        order = np.argsort(rows.relations.runs, kind="stable")
-        starts = np.unique(rows.relations.runs[order], return_index=True)[1]
+        """A run is wrong if any step with its last step's verdict is.
 
-        def over_steps(combine: np.ufunc, values: np.ndarray) -> np.ndarray:
-            return combine.reduceat(values[order], starts)
-
-        choice = over_steps(np.minimum, answers.choice)
+        Whether a user gets the last step after an earlier one was doubted depends on the middleware. So a wrong run
+        counts whenever its last step passes, and a right one only if all its steps do.
+        """
+        runs = rows.relations.runs
+        order = np.lexsort((rows.relations.depths, runs))
+        _, starts, run_of, steps = np.unique(runs[order], return_index=True, return_inverse=True, return_counts=True)
+        lasts = order[starts + steps - 1]
+        agrees = answers.choice[order] == answers.choice[lasts][run_of]
+        correct = np.logical_and.reduceat(answers.correct(y)[order] | ~agrees, starts)
         return cls(
-            choice=np.where(choice == over_steps(np.maximum, answers.choice), choice, NO_LABEL),
-            confidence=over_steps(np.minimum, answers.confidence),
-            correct=over_steps(np.logical_and, answers.correct(y)),
-            clusters=rows.relations.clusters[order[starts]],
-            leaked=over_steps(np.logical_or, leaked),
+            choice=np.where(np.logical_and.reduceat(agrees, starts) | ~correct, answers.choice[lasts], NO_LABEL),
+            confidence=np.where(
+                correct, np.minimum.reduceat(answers.confidence[order], starts), answers.confidence[lasts]
+            ),
+            correct=correct,
+            clusters=rows.relations.clusters[lasts],
+            leaked=np.logical_or.reduceat(leaked[order], starts),
         )
 
     def __len__(self) -> int:

@@ -61,8 +61,8 @@ class Ledger(Value):
     joint_tries: tuple[Try, ...] = ()
     """Those of the cascades and guards that the classifier is a part of."""
 
-    joint_certificate: Certificate | None = None
-    """The latest that one of those earned."""
+    joint_certificates: tuple[tuple[str, Certificate], ...] = ()
+    """What those earned, oldest first, each with the classifier's place in it."""
 
     traces: dict[str, Trace] = Field(default_factory=dict, repr=False)
 

@@ -20,6 +20,7 @@ Probe = tuple[str, ...] | None
 
 _SETTINGS = {
     *("template", "model", "model_name", "model_id", "deployment_name", "temperature"),
+    *("content", "kwargs", "partial_variables"),
     *("search_type", "search_kwargs", "k", "top_n"),
 }
 _MAX_DEPTH = 12
@@ -39,7 +40,9 @@ class Signature(Value):
             (set(old), set(new)) for old, new in zip(self.probes, now.probes, strict=False) if old and new is not None
         ]
         behaves_alike = all(len(old & new) >= max(len(old), len(new)) / 2 for old, new in pairs)
-        return self.settings == now.settings and (behaves_alike if pairs else self.code == now.code)
+        # One reply to everything, such as "I don't know", says nothing about what real questions get.
+        telling = len({frozenset(old) for old, _ in pairs}) > 1
+        return self.settings == now.settings and behaves_alike and (telling or self.code == now.code)
 
 
 def probe(ask: Callable[[], Iterable[object]], times: int = 1) -> Probe:
@@ -65,8 +68,10 @@ def _parts(value: Any, depth: int) -> Iterator[tuple[str, object]]:
     if isinstance(value, RunnableLambda):
         yield "code", _code(getattr(value, "func", None) or value.afunc)
     elif isinstance(value, BaseModel):
+        yield from [("code", type(value).__name__)] * isinstance(value, Runnable)
         fields = {name: getattr(value, name, None) for name in sorted(type(value).model_fields)}
-        yield from (("setting", (name, each)) for name, each in fields.items() if name in _SETTINGS and _is_plain(each))
+        settings = {name: _plain_part(each) for name, each in fields.items() if name in _SETTINGS}
+        yield from (("setting", each) for each in settings.items() if each[1] not in (None, {}))
         inner = fields.values()
     elif isinstance(value, Mapping | list | tuple):
         inner = value.values() if isinstance(value, Mapping) else value
@@ -75,6 +80,12 @@ def _parts(value: Any, depth: int) -> Iterator[tuple[str, object]]:
         yield "code", type(value).__name__
     for each in inner if depth else ():
         yield from _parts(each, depth - 1)
+
+
+def _plain_part(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: each for name, each in sorted(value.items()) if _is_plain(each)}
+    return value if _is_plain(value) else None
 
 
 def _is_plain(value: Any) -> bool:

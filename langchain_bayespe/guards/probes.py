@@ -29,11 +29,14 @@ def sign_retriever(retriever: Runnable[Any, Any]) -> Signature:
 
 
 class ChainSigner:
-    """Signs a chain by its settings and its answers. Answers cost money, so they are kept until the settings change."""
+    """Signs a chain by its settings and its answers. Answers cost money, so they are kept."""
 
     def __init__(self, chain: Runnable[Any, Any]) -> None:
         self._chain = chain
         self._probes: dict[Signature, tuple[Probe, ...]] = {}
+
+    def forget(self) -> None:
+        self._probes.clear()
 
     def __call__(self) -> Signature:
         described = describe(self._chain)

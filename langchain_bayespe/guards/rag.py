@@ -104,9 +104,10 @@ class RAGGuard(Composite[Question, RAGResult, BayesPEClassifier]):
             answerable = answerable or answerable_check(model, min_confidence=min_confidence)
             supported = supported or support_check(model, min_confidence=min_confidence)
         self._retriever, self._answer_chain = coerce_to_runnable(retriever), coerce_to_runnable(answer_chain)
+        self._chain_signer = ChainSigner(self._answer_chain)
         self._signers = {
             "retriever": Recheck(partial(sign_retriever, self._retriever)),
-            "answer chain": Recheck(ChainSigner(self._answer_chain)),
+            "answer chain": Recheck(self._chain_signer),
         }
         self._generated: dict[str, Any] = {}
         super().__init__((answerable, supported), on_abstain, certificate)
@@ -246,6 +247,10 @@ class RAGGuard(Composite[Question, RAGResult, BayesPEClassifier]):
 
     def answer_rows(self, rows: Rows) -> tuple[Answers, Indices]:
         return self._judge(rows, self._retrieve_all(rows), self._answer_chain)
+
+    def _sign_anew(self) -> dict[str, Signature]:
+        self._chain_signer.forget()
+        return super()._sign_anew()
 
     def _answer_to_certify(self, rows: Rows) -> tuple[Answers, Indices]:
         found = self._retrieve_all(rows)

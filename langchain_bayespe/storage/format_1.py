@@ -19,7 +19,7 @@ def migrate(saved: dict[str, Any]) -> dict[str, Any]:
             "fitted": ledger["fitted"],
             "tries": ledger["tries"],
             "joint_tries": ledger.get("joint_tries", []),
-            "joint_certificate": None,
+            "joint_certificates": [],
             "traces": {},
         },
         "embeddings_only_pick": saved.get("embeddings_only_pick", False),

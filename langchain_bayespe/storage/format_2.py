@@ -183,7 +183,7 @@ class Ledger(_Closed):
     fitted: Ids
     tries: list[Try]
     joint_tries: list[Try]
-    joint_certificate: Certificate | None
+    joint_certificates: list[tuple[str, Certificate]]
     traces: dict[str, tuple[str, str, str]]
 
 

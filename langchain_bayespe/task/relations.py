@@ -7,6 +7,7 @@ import hashlib
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from itertools import chain, compress, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,18 +17,22 @@ from langchain_bayespe.stats.arrays import Flags, Indices
 from langchain_bayespe.task.inputs import split_at_last_request, text_id, to_text
 from langchain_bayespe.task.sketches import SIZE, Sketches, similar_pairs, sketch
 
+_SHORT_CHARS = 80
+
 # What more different texts than this have in common is a template, a footer or a standing question.
 _MOST_COPIES = 12
-_FEWEST_OWN_WORDS = 3
+_BOILERPLATE_SHARE = 0.05
+_RUN = 4
+_FEWEST_OWN_WORDS = 4
+# To be a form, a long text must be a larger share of the texts than a short one.
+_SHORT_FORM_SHARE, _LONG_FORM_SHARE = 0.02, 0.1
 
 # A frequent message is short, and recurs this many times as often as a typical text.
 _FREQUENT_TIMES = 10
-_FREQUENT_CHARS = 80
 _FREQUENT_SHARE = 0.01
 
-_SENTENCE_END = re.compile(r"[\n\u3002]|[.!?:]\s")
 _WORD = re.compile(r"\w+")
-_NUMBER = re.compile(r"\b\w*\d\w*")
+_NUMBERS = re.compile(r"\b[^\W\d]*+\d\w*+(?:\W++\d\w*+)*")
 
 
 class Relations(NamedTuple):
@@ -45,6 +50,9 @@ class Relations(NamedTuple):
     runs: Indices
     """Steps of one run of an agent have the same number. Any other row has its own."""
 
+    depths: Indices
+    """How far into its run a step is."""
+
     sketches: Sketches
     """Of the parent where there is one, and otherwise of the row's text."""
 
@@ -52,7 +60,8 @@ class Relations(NamedTuple):
 def relate(inputs: Sequence[Any], texts: Sequence[str], ids: Sequence[str], groups: Sequence[str]) -> Relations:
     """Find the relations among rows."""
     parents = [_parent(input_) for input_ in inputs]
-    runs = _runs(inputs, parents, groups)
+    depths = [split_at_last_request(each["request"])[1] if _is_step(each) else None for each in inputs]
+    runs = _runs(inputs, parents, depths, groups)
     children = Counter(parent for parent, _ in set(zip(parents, ids, strict=True)))
     parents = [parent if children[parent] <= _MOST_COPIES else "" for parent in parents]
     parent_ids = [parent and text_id(parent) for parent in parents]
@@ -63,11 +72,18 @@ def relate(inputs: Sequence[Any], texts: Sequence[str], ids: Sequence[str], grou
     families = families[subject_of]
 
     senders = _numbered(group or run for group, run in zip(groups, runs.tolist(), strict=True))
-    short = np.array([len(subject) <= _FREQUENT_CHARS for subject in subjects], dtype=bool)
+    short = np.array([len(subject) <= _SHORT_CHARS for subject in subjects], dtype=bool)
     frequent, copies = _set_frequent_apart(families, senders, short, has_groups=any(groups))
     links = [_link_to_first(keys) for keys in (copies, senders, runs)]
     clusters = _components(len(texts), np.concatenate(links, axis=1))
-    return Relations(clusters, frequent, np.array(parent_ids, dtype=str), runs, sketches[subject_of])
+    return Relations(
+        clusters,
+        frequent,
+        np.array(parent_ids, dtype=str),
+        runs,
+        np.array([depth or 0 for depth in depths], dtype=np.intp),
+        sketches[subject_of],
+    )
 
 
 def _is_step(input_: Any) -> bool:
@@ -83,14 +99,16 @@ def _parent(input_: Any) -> str:
     return to_text(question) if isinstance(question, str) and question.strip() else ""
 
 
-def _runs(inputs: Sequence[Any], parents: Sequence[str], groups: Sequence[str]) -> Indices:
+def _runs(
+    inputs: Sequence[Any], parents: Sequence[str], depths: Sequence[int | None], groups: Sequence[str]
+) -> Indices:
     """A run's steps share a request, and each follows a different number of messages after it."""
     seen: Counter[Hashable] = Counter()
 
     def run_of(row: int) -> Hashable:
         if not _is_step(inputs[row]):
             return row
-        if (depth := split_at_last_request(inputs[row]["request"])[1]) is None:
+        if (depth := depths[row]) is None:
             return groups[row] or row  # Plain text doesn't show its run, so the group must.
         seen[step := (groups[row], parents[row], depth)] += 1
         return groups[row], parents[row], seen[step]
@@ -100,15 +118,19 @@ def _runs(inputs: Sequence[Any], parents: Sequence[str], groups: Sequence[str]) 
 
 def _families(texts: Sequence[str]) -> tuple[Sketches, Indices]:
     """Different texts' sketches, and a number that near copies share."""
-    cores = _without_boilerplate(texts)
-    sketches = sketch([_NUMBER.sub("0", core) for core in cores])
+    cores = _without_boilerplate([_NUMBERS.sub("0", text) for text in texts])
+    sketches = sketch(cores)
     families = _components(len(texts), np.stack(similar_pairs(sketches)))
     # A few texts that differ in a number are one ticket with several stamps. Many are a form, filled in for many.
     alike = np.flatnonzero(np.bincount(families)[families] > 1).tolist()
-    numbers = {row: " ".join(_NUMBER.findall(cores[row])) for row in alike}
+    numbers = {row: " ".join(_WORD.findall(" ".join(_NUMBERS.findall(texts[row].casefold())))) for row in alike}
     fillings = Counter(family for family, _ in {(int(families[row]), numbers[row]) for row in alike})
-    most = max(min(_MOST_COPIES, len(texts) / 4), len(texts) / 50, 1)
-    if not (forms := [row for row in alike if fillings[int(families[row])] > most]):
+
+    def is_form(row: int) -> bool:
+        share = _SHORT_FORM_SHARE if len(cores[row]) <= _SHORT_CHARS else _LONG_FORM_SHARE
+        return fillings[int(families[row])] > max(min(_MOST_COPIES, len(texts) / 4), share * len(texts), 1)
+
+    if not (forms := list(filter(is_form, alike))):
         return sketches, families
     salts = b"".join(hashlib.blake2b(numbers[row].encode(), digest_size=SIZE).digest() for row in forms)
     sketches[forms] ^= np.frombuffer(salts, dtype=np.uint8).reshape(-1, SIZE)
@@ -116,13 +138,21 @@ def _families(texts: Sequence[str]) -> tuple[Sketches, Indices]:
 
 
 def _without_boilerplate(texts: Sequence[str]) -> list[str]:
-    """Each text's words, less the sentences that many texts have. A shared footer makes no copy."""
-    sentences = [[" ".join(_WORD.findall(each)) for each in _SENTENCE_END.split(text.casefold())] for text in texts]
-    spread = Counter(sentence for each in sentences for sentence in set(each))
+    """Each text's words, less the runs of words that many texts have. A shared footer makes no copy."""
+    words = [_WORD.findall(text.casefold()) for text in texts]
+    owners = np.repeat(np.arange(len(texts), dtype=np.int64), [len(each) for each in words])
+    hashes = np.fromiter(map(hash, chain.from_iterable(words)), dtype=np.int64, count=len(owners))
+    starts = np.flatnonzero(owners[_RUN - 1 :] == owners[: 1 - _RUN])
+    runs = sum(hashes[starts + offset] * (2 * offset + 1) ** 9 for offset in range(_RUN))
+    _, run_of, spread = np.unique(runs, return_inverse=True, return_counts=True)
+    shared = np.zeros(len(owners), dtype=bool)
+    for offset in range(_RUN):
+        shared[starts[spread[run_of] > max(_MOST_COPIES, _BOILERPLATE_SHARE * len(texts))] + offset] = True
+    is_own = iter((~shared).tolist())
     cores = []
-    for text, whole in zip(texts, sentences, strict=True):
-        own = " ".join(sentence for sentence in whole if sentence and spread[sentence] <= _MOST_COPIES)
-        cores.append(own if own.count(" ") + 1 >= _FEWEST_OWN_WORDS else " ".join(filter(None, whole)) or text)
+    for text, whole in zip(texts, words, strict=True):
+        own = list(compress(whole, list(islice(is_own, len(whole)))))
+        cores.append(" ".join(own if len(own) >= _FEWEST_OWN_WORDS else whole) or text)
     return cores
 
 

@@ -109,7 +109,7 @@ def test_a_certificate_is_tested_only_on_rows_that_it_was_not_fitted_on():
     texts, labels = rows(100)
 
     result = evaluate(triage, texts, labels, folds=2)
-    assert "its certificate" in result.verdict
+    assert "It is certified" in result.verdict
     assert result.max_error == 0.1
     assert result.operating_point.certified
     assert result.operating_point.coverage == np.mean([each["label"] is not None for each in triage.batch(texts)])

@@ -45,13 +45,25 @@ def test_copies_count_once(copy):
 
 
 @pytest.mark.parametrize(
-    "form", ["{text}" + FOOTER, "Order {n} has not arrived, and I would like to know where it is.", "{cjk}"]
+    "form",
+    [
+        "{text}" + FOOTER,
+        "{text}\nSent by user{n}@example.com and" + FOOTER[14:],
+        "Order {n} has not arrived, and I would like to know where it is.",
+        "{cjk}",
+    ],
 )
 def test_a_footer_a_form_or_another_script_makes_no_copies(form):
     def characters(n):
         return "".join(chr(0x4E00 + each) for each in random.Random(n).sample(range(999), 12))
 
     assert certifies([form.format(text=text, n=n, cjk=characters(n)) for n, text in enumerate(texts(50))])
+
+
+@pytest.mark.parametrize("ending", ["Ref {n}", "Kind regards {name}"])
+def test_many_copies_of_a_long_ticket_are_no_form_and_no_boilerplate(ending):
+    long, names = [" ".join(pair) for pair in zip(texts(30), texts(30, seed=1), strict=True)], texts(20, seed=2)
+    assert not certifies([f"{text}. {ending.format(n=n, name=names[n][:6])}" for text in long for n in range(20)])
 
 
 def test_a_group_counts_once_and_stays_on_one_side():
@@ -137,3 +149,13 @@ def test_an_agents_judge_is_certified_by_whole_runs(as_text):
         certify(wrong_every=8)
     certificate = certify(wrong_every=160)
     assert (certificate.rows, certificate.observed_error) == (160, pytest.approx(1 / 160))
+
+
+def test_a_wrong_answer_counts_though_an_earlier_step_of_its_run_was_doubted():
+    steps, right = agent_steps(200, wrong_every=3)
+    doubted = [steps[row]["request"][0].text for row in range(3, 800, 4) if not right[row]]
+    judge = reply_check(
+        FakeModel(lambda text: "Reply: Done" in text or not any(each in text for each in doubted)), max_prompts=1
+    )
+    with pytest.raises(CertificationError):
+        judge.certify(steps, right, max_error={True: 0.05, False: None})

@@ -9,6 +9,7 @@ from langchain_core.documents import Document
 from langchain_core.embeddings import DeterministicFakeEmbedding
 from langchain_core.example_selectors import LengthBasedExampleSelector, SemanticSimilarityExampleSelector
 from langchain_core.language_models import FakeListChatModel
+from langchain_core.messages import SystemMessage
 from langchain_core.prompts import ChatPromptTemplate, PromptTemplate
 from langchain_core.runnables import ConfigurableField
 from langchain_core.vectorstores import InMemoryVectorStore
@@ -155,10 +156,9 @@ def test_nor_where_the_check_knows_its_rows_by_their_whole_text_as_format_1_does
 def test_a_guards_answers_are_generated_once_however_often_it_is_certified():
     asked = []
     rag = certified(guard(answer_chain=lambda request: asked.append(request["question"]) or "An answer"))
-    calls = len(asked)
     rag.answerable.min_confidence = 0.6
     rag.certify(QUESTIONS, lambda *_: True, max_error=0.2)
-    assert (len(asked), [asked.count(each) for each in QUESTIONS]) == (calls, [1] * 80)
+    assert [asked.count(each) for each in QUESTIONS] == [1] * 80
 
 
 def test_a_guard_or_cascade_that_is_built_again_keeps_its_certificate():
@@ -166,13 +166,48 @@ def test_a_guard_or_cascade_that_is_built_again_keeps_its_certificate():
     cascade.certify(*HELD_OUT, max_error=0.1)
     assert guard(answerable=rag.answerable, supported=rag.supported).certificate == rag.certificate
     assert Cascade(cascade.stages).certificate == cascade.certificate
-    assert Cascade(cascade.drop_certificate().stages).certificate is None
+    Cascade([cascade.stages[0].model_copy(update={"min_confidence": 0.9}), classifier()]).certify(
+        *rows(300, 2), max_error=0.3
+    )
+    cascade.stages[0].max_prompts = 1
+    with pytest.raises(ConfigurationError, match="lost its certificate"):
+        Cascade(cascade.stages).invoke("x")
+    assert Cascade(cascade.drop_certificate().stages).invoke("x")["label"]
+
+
+def test_a_stored_certificate_covers_the_same_unfitted_parts_built_anew():
+    certificate = certified(guard()).certificate
+    assert guard(certificate=certificate).certificate == certificate
+    with pytest.raises(ConfigurationError, match="lost its certificate"):
+        guard(certificate=certificate, min_confidence=0.6)
+
+
+def test_a_chain_that_now_answers_otherwise_is_asked_again():
+    settings = {"reply": "right"}
+    rag = guard(answer_chain=lambda _: settings["reply"])
+    rag.certify(QUESTIONS, lambda _, answer: answer == "right", max_error=0.1)
+    settings["reply"] = "wrong"
+    with pytest.raises(CertificationError):
+        rag.certify(QUESTIONS, lambda _, answer: answer == "right", max_error=0.1)
+
+
+def test_a_cascade_whose_stage_has_lost_its_certificate_loads_and_refuses(tmp_path):
+    cascade = Cascade([classifier().fit(*rows(300), max_error=0.1), classifier()])
+    cascade.stages[0].max_prompts = 1
+    cascade.save(tmp_path / "file")
+    with pytest.raises(ConfigurationError, match="lost its certificate"):
+        Cascade.load(tmp_path / "file", model=cascade.stages[0].model).invoke("x")
 
 
 def store(count=30, subject="refunds"):
     return InMemoryVectorStore.from_texts(
         [f"How {subject} {'a' * n} take long help plan" for n in range(count)], WordEmbeddings()
     )
+
+
+def sampling(system, model):
+    llm = FakeListChatModel(responses=["One", "Two", "Three"]).bind(model=model)
+    return ChatPromptTemplate([SystemMessage(system), ("user", "{question}")]) | llm
 
 
 def chain(template="{context} {question}", reply="An answer"):
@@ -196,7 +231,15 @@ def chain(template="{context} {question}", reply="An answer"):
             "retriever",
         ),
         ({"retriever": store().as_retriever()}, {"retriever": store(31).as_retriever()}, None),
-        ({}, {"answer_chain": lambda request: " ".join(["An", "answer"])}, None),
+        ({"answer_chain": lambda r: r["question"]}, {"answer_chain": lambda r: "".join(r["question"])}, None),
+        ({"answer_chain": sampling("Be brief", "big")}, {"answer_chain": sampling("Be brief", "tiny")}, "answer chain"),
+        ({"answer_chain": sampling("Be brief", "big")}, {"answer_chain": sampling("Guess", "big")}, "answer chain"),
+        ({"answer_chain": sampling("Be brief", "big")}, {"answer_chain": sampling("Be brief", "big")}, None),
+        (
+            {"answer_chain": lambda r: "Unknown" if "Question" not in r["question"] else "Yes"},
+            {"answer_chain": lambda r: "Unknown"},
+            "answer chain",
+        ),
     ],
 )
 def test_another_retriever_or_chain_is_noticed(before, after, changed, tmp_path):
@@ -317,6 +360,8 @@ def test_settings_cannot_be_changed_in_place(change):
     for each in (triage, copy.deepcopy(triage)):
         with pytest.raises(TypeError, match="Assign a new value"):
             change(each)
+    triage.instructions += ["Who?"]
+    assert len(triage.weights) == 2
     assert (triage.class_prior["sales"], triage.labels) == (1, TEAMS)
 
 
