@@ -9,6 +9,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from benchmarks.peer import Anyjev
 from benchmarks.tasks import SMALL, classifier_for, command_line, load_task, print_table, timed
 from langchain_bayespe import Transformers
+from langchain_bayespe.running.loop import run
 from langchain_bayespe.stats import metrics
 from langchain_bayespe.task.inputs import to_text
 
@@ -23,7 +24,7 @@ class PlainLoop:
     @torch.inference_mode()
     def run(self, classifier, inputs: list) -> None:
         ensemble = classifier.ensemble
-        variants = loop.run(ensemble.variants())
+        variants = run(ensemble.variants())
         for text in map(to_text, inputs):
             shown = ensemble.examples.for_input(text, range(len(variants)), hide_self=False)
             for variant, examples in zip(variants, shown, strict=True):

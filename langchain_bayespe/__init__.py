@@ -10,6 +10,7 @@ _NAMES_BY_MODULE = {
     "backends.remote.chat": ["ChatModel"],
     "backends.fake": ["FakeModel"],
     "backends.local": ["Transformers"],
+    "backends.remote.ollama": ["Ollama"],
     "backends.remote.openai": ["OpenAICompatible"],
     "backends.remote.tgi": ["TGI"],
     "classifier": ["BayesPEClassifier"],
@@ -23,6 +24,7 @@ _NAMES_BY_MODULE = {
         "MissingExtraError",
         "ModelError",
         "ModelUnavailableError",
+        "StorageError",
     ],
     "estimator": ["BayesPEEstimator"],
     "evaluation.evaluate": ["evaluate"],
@@ -46,6 +48,7 @@ if TYPE_CHECKING:
     from langchain_bayespe.backends.fake import FakeModel
     from langchain_bayespe.backends.local import Transformers
     from langchain_bayespe.backends.remote.chat import ChatModel
+    from langchain_bayespe.backends.remote.ollama import Ollama
     from langchain_bayespe.backends.remote.openai import OpenAICompatible
     from langchain_bayespe.backends.remote.tgi import TGI
     from langchain_bayespe.classifier import BayesPEClassifier
@@ -59,6 +62,7 @@ if TYPE_CHECKING:
         MissingExtraError,
         ModelError,
         ModelUnavailableError,
+        StorageError,
     )
     from langchain_bayespe.estimator import BayesPEEstimator
     from langchain_bayespe.evaluation.evaluate import evaluate

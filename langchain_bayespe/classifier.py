@@ -10,7 +10,6 @@ from langchain_core.example_selectors import BaseExampleSelector
 from langchain_core.language_models import LanguageModelLike
 from langchain_core.runnables import Runnable, RunnableConfig
 
-from langchain_bayespe.backends.adapters import as_backend
 from langchain_bayespe.ensemble import fitting, selection
 from langchain_bayespe.ensemble.serving import LABELLED, as_fitted, predict, replay, serve
 from langchain_bayespe.ensemble.state import Fit, Serving, Setup
@@ -279,7 +278,7 @@ class BayesPEClassifier(Certifiable[ClassifierInput, Prediction], ClassifierSett
             **(dict(setup) | dict(serving) | as_given(setup.labels, serving.class_prior)),
             name=stored["name"],
             state=state,
-            model=as_backend(model).matching(fit.model) if fit else model,
+            model=model,
             embeddings=embeddings if is_member and not stored["embeddings_only_pick"] else None,
             example_selector=restore_selector(
                 setup.demonstrations, stored["selector_signature"], task, embeddings, selector

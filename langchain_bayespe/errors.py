@@ -1,5 +1,6 @@
 """The errors that this library raises."""
 
+import errno
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -66,21 +67,33 @@ class RequestRefusedError(ModelError):
 class TransientError(ModelError):
     """One attempt at a request failed, and is worth repeating. Back ends raise it; callers never see it."""
 
-    def __init__(self, message: str, *, busy: bool = False, wait: float = 0.0) -> None:
+    def __init__(self, message: str, *, busy: bool = False, wait: float = 0.0, unreachable: bool = False) -> None:
         super().__init__(message)
         self.busy = busy
+        """Whether the server is full, and so alive."""
         self.wait = wait
+        self.unreachable = unreachable
 
 
 class ModelUnavailableError(ModelError):
     """The model could not be reached, or kept failing. Trying later may work."""
 
     outage = False
-    """Whether even a trivial request failed, so that no input is to blame."""
+    """Whether nothing at all was answered for a whole deadline, so that no input is to blame."""
 
 
 class CertificationError(BayesPEError):
     """The error target cannot be certified on these rows."""
+
+
+class StorageError(BayesPEError, OSError):
+    """A file or the score cache could not be written, as on a full disk."""
+
+
+def is_full_disk(error: BaseException) -> bool:
+    """Whether the system or SQLite ran out of room."""
+    no_room = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    return no_room or getattr(error, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR"))
 
 
 class LoadError(BayesPEError):

@@ -66,8 +66,10 @@ def tgi_server(reply=varied_reply, **options):
 
 
 def generations(server):
-    """The requests for a token that a classifier made, leaving out the probe for the cap."""
-    return [each for each in server.requests if each.path == "/generate" and each.body["inputs"] != "Hello"]
+    """The requests for a token that a classifier made, leaving out those that try the server out."""
+    return [
+        each for each in server.requests if each.path == "/generate" and not each.body["inputs"].startswith("Hello")
+    ]
 
 
 def read_once(labels, tree, **options):

@@ -24,23 +24,38 @@ def as_backend(model: Any) -> Backend:
             return Transformers.from_model(inner.pipeline.model, inner.pipeline.tokenizer)
         if isinstance(inner, huggingface.HuggingFaceEndpoint):
             return _from_endpoint(inner)
+    if (hub := sys.modules.get("huggingface_hub")) and isinstance(
+        inner, hub.InferenceClient | hub.AsyncInferenceClient
+    ):
+        return _from_client(inner)
     from langchain_bayespe.backends.remote.chat import ChatModel  # LangChain's chat models are slow to import.
 
     try:
         return ChatModel(model)
     except ConfigurationError:
         raise ConfigurationError(
-            "model must be TGI(url), OpenAICompatible(base_url), Transformers(name), a langchain-huggingface "
-            f"object or a LangChain chat model; got a {type(inner).__name__}."
+            "model must be TGI(url), OpenAICompatible(base_url), Ollama(name), Transformers(name), a Hugging Face "
+            f"client or a LangChain chat model; got a {type(inner).__name__}."
         ) from None
 
 
 def _from_endpoint(endpoint: Any) -> Backend:
     # A token that the endpoint merely found in the environment was not meant for this address.
     token = endpoint.huggingfacehub_api_token if "huggingfacehub_api_token" in endpoint.model_fields_set else None
-    if not endpoint.model.startswith(("http://", "https://")):
+    return TGI(_url(endpoint.model), token=token, headers=endpoint.server_kwargs.get("headers"))
+
+
+def _from_client(client: Any) -> Backend:
+    """Only what it was given: it would also send the user's login to any address."""
+    cookies = "; ".join(f"{name}={value}" for name, value in (client.cookies or {}).items())
+    headers = client.headers | ({"Cookie": cookies} if cookies else {})
+    return TGI(_url(client.model), token=client.token, headers=headers, timeout=client.timeout or TGI.timeout)
+
+
+def _url(model: str | None) -> str:
+    if not (model and model.startswith(("http://", "https://"))):
         raise ConfigurationError(
-            f"The endpoint names the repository {endpoint.model!r}, not a TGI server. Give it an endpoint_url, "
-            'or reach a hosted model with OpenAICompatible("https://router.huggingface.co/v1", model=..., api_key=...).'
+            f"The endpoint or client names the repository {model!r}, not a server. Give it a URL, or reach a hosted "
+            'model with OpenAICompatible("https://router.huggingface.co/v1", model=..., api_key=...).'
         )
-    return TGI(endpoint.model, token=token)
+    return model.removesuffix("/").removesuffix("/generate").removesuffix("/chat/completions")

@@ -5,6 +5,7 @@ All coroutines here run on the library's one event loop, so a back end needs no 
 
 from abc import ABC, abstractmethod
 from functools import cached_property
+from typing import ClassVar
 
 from langchain_bayespe.backends.connection import Connection
 from langchain_bayespe.backends.identity import ModelIdentity
@@ -33,9 +34,12 @@ class Backend(ABC):
         """Whether the model's replies can't tell these labels apart, so that it must answer in codes."""
         return False
 
-    def matching(self, identity: ModelIdentity) -> "Backend":
-        """This back end, with whatever its user left open set as a saved fit needs it."""
+    async def resolve(self, fitted: ModelIdentity | None = None) -> "Backend":
+        """The back end that does the work: this one, or one that suits what is really at its address and the fit."""
         return self
+
+    traces_itself: ClassVar[bool] = False
+    """Whether its calls reach LangChain's callbacks without our help."""
 
     @property
     def capacity(self) -> int | None:
@@ -47,9 +51,9 @@ class Backend(ABC):
         """Where requests go, without credentials. It tells apart models that share a name."""
         return ""
 
-    def facts(self) -> dict[str, str]:
+    def facts(self, identity: ModelIdentity) -> dict[str, str]:
         """What `bayespe check` shows beside the identity."""
-        return {"Capacity": f"{self.capacity} requests at once" if self.capacity else "batched in process"}
+        return {"Capacity": f"up to {self.capacity} requests at once" if self.capacity else "batched in process"}
 
     def advice(self, identity: ModelIdentity) -> list[str]:
         """What `bayespe check` suggests changing."""

@@ -4,16 +4,17 @@ import json
 import sqlite3
 from abc import ABC, abstractmethod
 from pathlib import Path
+from typing import ClassVar
 
 from cachetools import LRUCache
 
 from langchain_bayespe.backends.identity import ModelIdentity
 from langchain_bayespe.backends.reading import Reading
-from langchain_bayespe.errors import ConfigurationError
+from langchain_bayespe.errors import ConfigurationError, StorageError, is_full_disk
 from langchain_bayespe.values import digest
 
 # Renamed whenever scores are read in a new way, so that old ones are not served.
-_TABLE = "readings_1"
+_TABLE = "readings_2"
 
 _MEMORY_BYTES = 32 * 2**20
 _ENTRY_BYTES = 600
@@ -23,14 +24,14 @@ _SCORE_BYTES = 32
 class Cache(ABC):
     """Readings by key."""
 
+    lasts: ClassVar[bool] = False
+    """Whether it outlives the process."""
+
     @abstractmethod
     def get(self, key: str) -> Reading | None: ...
 
     @abstractmethod
     def put(self, key: str, reading: Reading) -> None: ...
-
-    @abstractmethod
-    def drop(self, key: str) -> None: ...
 
     @abstractmethod
     def _probes(self, model: str) -> list[str]:
@@ -54,7 +55,8 @@ class MemoryCache(Cache):
 
     def __init__(self) -> None:
         self._readings: LRUCache[str, Reading] = LRUCache(
-            _MEMORY_BYTES, getsizeof=lambda reading: _ENTRY_BYTES + _SCORE_BYTES * len(reading.scores)
+            _MEMORY_BYTES,
+            getsizeof=lambda reading: _ENTRY_BYTES + _SCORE_BYTES * (len(reading.scores) + len(reading.bounds)),
         )
         self._models: dict[str, list[str]] = {}
 
@@ -70,14 +72,14 @@ class MemoryCache(Cache):
     def put(self, key: str, reading: Reading) -> None:
         self._readings[key] = reading
 
-    def drop(self, key: str) -> None:
-        self._readings.pop(key, None)
-
 
 class DiskCache(Cache):
     """An SQLite file that keeps each reading as it arrives. Prompts are stored only as hashes."""
 
+    lasts = True
+
     def __init__(self, path: Path) -> None:
+        self._path = path
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             self._database = sqlite3.connect(path, isolation_level=None, timeout=30, check_same_thread=False)
@@ -87,24 +89,34 @@ class DiskCache(Cache):
                 "CREATE TABLE IF NOT EXISTS models (model TEXT, probes TEXT)"
             )
         except (OSError, sqlite3.Error) as error:
+            if is_full_disk(error):
+                raise self._unwritable(error) from error
             raise ConfigurationError(f"{path} can't be the score cache ({error}). Name a new file.") from error
 
     def _probes(self, model: str) -> list[str]:
         return [row[0] for row in self._database.execute("SELECT probes FROM models WHERE model = ?", (model,))]
 
     def _add_probes(self, model: str, probes: str) -> None:
-        self._database.execute("INSERT INTO models VALUES (?, ?)", (model, probes))
+        self._write("INSERT INTO models VALUES (?, ?)", (model, probes))
 
     def get(self, key: str) -> Reading | None:
         row = self._database.execute(f"SELECT reading FROM {_TABLE} WHERE key = ?", (key,)).fetchone()
         if row is None:
             return None
-        scores, *rest = json.loads(row[0])
-        return Reading(tuple(scores), *rest)
+        scores, mass, said, calls, bounds = json.loads(row[0])
+        return Reading(tuple(scores), mass, said, calls, bounds=tuple(bounds))
 
     def put(self, key: str, reading: Reading) -> None:
-        stored = json.dumps([reading.scores, reading.mass, reading.said, reading.calls])
-        self._database.execute(f"INSERT OR REPLACE INTO {_TABLE} VALUES (?, ?)", (key, stored))
+        stored = json.dumps([reading.scores, reading.mass, reading.said, reading.calls, reading.bounds])
+        self._write(f"INSERT OR REPLACE INTO {_TABLE} VALUES (?, ?)", (key, stored))
 
-    def drop(self, key: str) -> None:
-        self._database.execute(f"DELETE FROM {_TABLE} WHERE key = ?", (key,))
+    def _write(self, statement: str, values: tuple[str, str]) -> None:
+        try:
+            self._database.execute(statement, values)
+        except sqlite3.OperationalError as error:
+            raise self._unwritable(error) from error
+
+    def _unwritable(self, error: Exception) -> StorageError:
+        return StorageError(
+            f"Can't write the score cache {self._path} ({error}). Free some space, or name another file."
+        )

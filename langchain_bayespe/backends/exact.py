@@ -38,6 +38,10 @@ class ExactBackend(Backend):
             last = await self.read(replace(prompt, prefill=prompt.prefill + decoration), labels)
             scores = np.logaddexp(total.scores, np.add(last.scores, math.log(weight)))
             total = Reading(
-                tuple(scores.tolist()), total.mass + weight * last.mass, decoration + last.said, total.calls + 1
+                tuple(scores.tolist()),
+                total.mass + weight * last.mass,
+                decoration + last.said,
+                total.calls + 1,
+                usage=total.usage.plus(last.usage),
             )
         return total

@@ -6,7 +6,7 @@ from typing import Any
 
 from langchain_bayespe.backends.exact import ExactBackend
 from langchain_bayespe.backends.identity import ModelIdentity
-from langchain_bayespe.backends.reading import Reading
+from langchain_bayespe.backends.reading import Reading, Usage
 from langchain_bayespe.errors import ConfigurationError
 from langchain_bayespe.prompts.prompt import Prompt
 from langchain_bayespe.task.inputs import CONTENT_FREE
@@ -61,7 +61,7 @@ class FakeModel(ExactBackend):
         if min(probabilities) < 0 or sum(probabilities) > 1.001:
             raise ConfigurationError(f"FakeModel's probabilities must add up to 1 at most; got {probabilities}.")
         scores = tuple(math.log(max(probability, _FLOOR)) for probability in probabilities)
-        return Reading(scores, mass=sum(probabilities), said="(a fake reply)")
+        return Reading(scores, mass=sum(probabilities), said="(a fake reply)", usage=Usage(len(prompt.text.split()), 1))
 
     def _answer(self, text: str) -> Any:
         if callable(self.answers):

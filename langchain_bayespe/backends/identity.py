@@ -11,6 +11,9 @@ Probe = tuple[tuple[str, float], ...]
 _PROBE_TOLERANCE = 0.1
 _HOSTED_PROBE_TOLERANCE = 0.35
 
+_ABILITIES = {"masks": "server no longer takes a mask", "continues": "replies can no longer be continued"}
+_OPAQUE = {"endpoint": "endpoint or deployment is another", "options": "extra_body is another"}
+
 
 class ModelIdentity(Value):
     """Everything known about a model that changes its scores."""
@@ -33,6 +36,28 @@ class ModelIdentity(Value):
     probes: tuple[Probe, ...] = ()
     """How it answers a few fixed prompts, where a server doesn't name its weights."""
 
+    options: str = ""
+    """A hash of the extra fields that the user has every request carry."""
+
+    # How it is read. A fit keeps these, whatever the server comes to offer.
+    reader: int = 2
+    """The rules by which replies are read: those of format 1, or today's."""
+    masks: bool = False
+    """Whether labels that the cap hides are recovered by a request that allows only labels."""
+    template: tuple[tuple[str, ...], ...] = ()
+    """What the chat template writes around one turn and around three, where we apply it for a server."""
+
+    def read_as(self, fitted: "ModelIdentity | None") -> "ModelIdentity":
+        """This model, to be read as it was for a fit."""
+        if fitted is None:
+            return self
+        manner = {"masks": fitted.masks, "continues": fitted.continues, "template": fitted.template or self.template}
+        return (
+            self
+            if all(getattr(self, name) == value for name, value in manner.items())
+            else self.model_copy(update=manner)
+        )
+
     def differences(self, other: "ModelIdentity") -> list[str]:
         """How the other model is known to differ from this one."""
         if other is self:
@@ -40,12 +65,17 @@ class ModelIdentity(Value):
         optional = ("revision", "precision", "weights", "endpoint")
         untold = {name for name in optional if not (getattr(self, name) and getattr(other, name))}
         # Revisions name the weights already, whichever library version hashed them.
-        ignored = untold | {"probes"} | (set() if "revision" in untold else {"weights"})
+        ignored = (
+            untold
+            | {"reader", "probes", "template", "masks", "continues"}
+            | (set() if "revision" in untold else {"weights"})
+        )
         found = [
-            "endpoint or deployment is another" if field == "endpoint" else f"{field} is {theirs!r}, not {ours!r}"
+            _OPAQUE.get(field, f"{field} is {theirs!r}, not {ours!r}")
             for (field, ours), (_, theirs) in zip(self, other, strict=True)
             if ours != theirs and field not in ignored
         ]
+        found += [lost for name, lost in _ABILITIES.items() if getattr(self, name) > getattr(other, name)]
         return found if self.answers_like(other.probes) else [*found, "answers to fixed prompts are different"]
 
     def answers_like(self, probes: Sequence[Probe]) -> bool:

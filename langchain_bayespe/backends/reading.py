@@ -1,9 +1,20 @@
 """What a back end answers."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 # Less than this on all labels together, under every prompt asked, is not an answer.
 READABLE_MASS = 0.01
+
+
+class Usage(NamedTuple):
+    """Tokens, as the model counted them."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+    def plus(self, other: "Usage") -> "Usage":
+        return Usage(self.input_tokens + other.input_tokens, self.output_tokens + other.output_tokens)
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,3 +35,8 @@ class Reading:
 
     said_probability: float = 0.0
     """The probability of `said`, from an exact back end that can read on after it."""
+
+    bounds: tuple[float, ...] = ()
+    """For each label that a cap hid, the most that its score can be, and NaN for the others. Empty if none was hid."""
+
+    usage: Usage = Usage()  # noqa: RUF009 (it is immutable)

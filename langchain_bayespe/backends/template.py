@@ -1,13 +1,26 @@
 """A model's chat template, applied once to placeholders and then filled for each prompt."""
 
 import re
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Self
 
 from langchain_bayespe.errors import ModelError
 from langchain_bayespe.prompts.prompt import Prompt
 
 _SLOT = "BAYESPESLOT"
+
+# Templates that write today's date would change the prompt under a certificate. This is Llama 3's own default.
+DATE = datetime(2024, 7, 26)
+_MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
+_DATE_FORMATS = {
+    # May is spelt the same short and in full, so the day's month can't show which one a template uses.
+    rf"\b\d\d? {_MONTH}[a-z]* \d{{4}}": "%d %b %Y",
+    rf"\b{_MONTH}[a-z]* \d\d?, \d{{4}}": "%B %d, %Y",
+    r"\b\d{4}-\d\d-\d\d\b": "%Y-%m-%d",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +40,7 @@ class ChatTemplate:
     @classmethod
     def learn(cls, templated_probe: str, turns: int) -> Self:
         """Read the template off what it made of `probe(turns)`."""
-        *openings, _ = templated_probe.split(_SLOT)
+        *openings, _ = _without_the_date(templated_probe).split(_SLOT)
         if len(openings) != turns + 1:
             raise ModelError(
                 f"The model's chat template drops or repeats messages (it gave {templated_probe!r}). "
@@ -35,7 +48,24 @@ class ChatTemplate:
             )
         if re.search(r"<think>\s*$", openings[-1]):
             openings[-1] += "\n</think>\n\n"
+        if openings[-1].endswith("<|start|>assistant"):  # gpt-oss would choose its channel for thinking.
+            openings[-1] += "<|channel|>final<|message|>"
         return cls(tuple(openings))
+
+    @classmethod
+    def learn_from_request(cls, templated_request: str, turns: int) -> Self:
+        """The same from what it made of `probe(turns)` less the last message, with the start of a reply."""
+        return cls.learn(templated_request + _SLOT, turns)
+
+    @classmethod
+    def kept(cls, template: Sequence[tuple[str, ...]], turns: int) -> Self:
+        """For any number of turns, from the openings for one turn and for three."""
+        if turns == 1:
+            return cls(template[0])
+        if len(template) < 2:
+            raise ModelError("The model's chat template takes only one turn, so its prompts can't show examples.")
+        first, *between, last = template[1]
+        return cls((first, *between * (turns // 2), last))
 
     @classmethod
     def plain(cls, turns: int) -> Self:
@@ -50,3 +80,23 @@ class ChatTemplate:
     def fixed_chars(self, prompt: Prompt) -> int:
         """How much of `fill(prompt)` is the same for every input."""
         return sum(map(len, (*self.openings[:-1], *prompt.turns[:-1]))) + prompt.fixed_chars
+
+
+async def learn_template(learn: Callable[[int], Awaitable[ChatTemplate]]) -> tuple[tuple[str, ...], ...]:
+    """As `ModelIdentity.template` keeps it."""
+    template = [(await learn(1)).openings]
+    with suppress(ModelError):
+        template.append((await learn(3)).openings)
+    return tuple(template)
+
+
+def _without_the_date(text: str) -> str:
+    """Dates that a template always writes, such as its model's cut-off, lie before ours and stay."""
+    for pattern, layout in _DATE_FORMATS.items():
+        text = re.sub(pattern, lambda found, layout=layout: _pinned(found[0], layout), text)  # type: ignore[misc]
+    return text
+
+
+def _pinned(written: str, layout: str) -> str:
+    year = re.search(r"\d{4}", written)
+    return written if year and int(year[0]) < DATE.year else DATE.strftime(layout)

@@ -12,7 +12,7 @@ from typing import Any
 
 from langchain_bayespe.cli.arguments import parse
 from langchain_bayespe.cli.console import Exit, Log, as_options, note
-from langchain_bayespe.errors import BayesPEError, CertificationError, ModelUnavailableError
+from langchain_bayespe.errors import BayesPEError, CertificationError, ModelUnavailableError, StorageError, is_full_disk
 
 __all__ = ["main"]
 
@@ -39,9 +39,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(Exit.NOT_MET, str(error), error)
     except ModelUnavailableError as error:
         return _fail(Exit.OUTAGE, str(error), error)
+    except StorageError as error:
+        return _fail(Exit.NO_ROOM, str(error), error)
     except BayesPEError as error:
         return _fail(Exit.USER_ERROR, str(error), error)
     except OSError as error:
+        if is_full_disk(error):
+            return _fail(Exit.NO_ROOM, f"{error.strerror}. Free some space, and run the command again.", error)
         return _fail(Exit.USER_ERROR, f"{error.filename}: {error.strerror}." if error.filename else str(error), error)
 
 

@@ -1,13 +1,17 @@
 """The commands and their options."""
 
+import json
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 KEY_VARIABLE = "BAYESPE_API_KEY"
 METHODS = ("calibrated", "paper", "uniform", "best", "mixture", "ridge")
 STRATEGIES = ("random", "t-fair", "g-fair", "diverse", "similar")
+
+SERVERS = ("vllm", "sglang", "llamacpp", "tgi", "ollama", "openai")
 
 _DATA = "a CSV, TSV, JSON Lines or Excel file, or - for standard input"
 _FILE = "a classifier saved by bayespe fit"
@@ -89,8 +93,20 @@ def _embeddings(parser: ArgumentParser) -> None:
 
 def _model(parser: ArgumentParser, default: str | None = None) -> None:
     add = parser.add_argument_group("the model", f"A server's key is read from {KEY_VARIABLE}.").add_argument
-    add("--model", metavar="SPEC", required=not default, default=default, help="tgi:URL, openai:URL or local:NAME")
-    add("--model-name", metavar="NAME", help="which model of an openai: server")
+    add(
+        "--model",
+        metavar="SPEC",
+        required=not default,
+        default=default,
+        help="tgi:URL, openai:URL, ollama:NAME or local:NAME",
+    )
+    add("--model-name", metavar="NAME", help="which model of an openai:URL or ollama:URL server")
+    add("--server", choices=SERVERS, help="what is behind an openai: proxy")
+    add("--chat-template", metavar="FILE", help="a tgi: model's Jinja template, or none for a base model")
+    add("--header", metavar="NAME=VALUE", action="append", type=_pair, help="sent to a server; may be repeated")
+    add("--extra-body", metavar="JSON", type=_fields, help="more fields for each request to a server")
+    add("--timeout", metavar="SECONDS", type=float, help="for one attempt at a request (default: 30)")
+    add("--deadline", metavar="SECONDS", type=float, help="for a request with its retries (default: four timeouts)")
     add("--dtype", help="a local: model's precision: float32, bfloat16 or float16")
     add("--device", help="a local: model's device, such as cpu, cuda or mps")
 
@@ -124,8 +140,15 @@ def _shares(text: str) -> dict[str, float]:
 def _pair(text: str) -> tuple[str, str]:
     label, _, value = text.partition("=")
     if not (label.strip() and value.strip()):
-        raise ArgumentTypeError(f"{text!r} needs a label, then =, then its value.")
+        raise ArgumentTypeError(f"{text!r} needs a name, then =, then its value.")
     return label.strip(), value.strip()
+
+
+def _fields(text: str) -> dict[str, object]:
+    with suppress(ValueError):
+        if isinstance(fields := json.loads(text), dict):
+            return fields
+    raise ArgumentTypeError(f"{text!r} is not a JSON object.")
 
 
 def _count(text: str) -> int:

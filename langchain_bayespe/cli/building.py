@@ -58,7 +58,7 @@ def with_better_prompts(
     """The classifier with paraphrases and examples. With `hold_out`, most rows are kept from being examples."""
     if args.paraphrases:
         # It decodes greedily, so a second run gets the same wordings and finds their scores in the cache.
-        model = classifier.model
+        model = loop.run(classifier.model.resolve())
         writer: RunnableLambda[Any, str] = RunnableLambda(lambda request: loop.run(model.write(request, _MAX_TOKENS)))
         classifier = classifier.with_paraphrases(writer, args.paraphrases)
         note("\n  ".join(["The instructions are:", *classifier.instructions]))

@@ -22,7 +22,7 @@ _TICKET = "I was charged twice for my subscription."
 
 def run(args: Namespace) -> Exit:
     """Describe the model, ask it a trial question, and give advice."""
-    model = open_model(args)
+    model = loop.run(open_model(args).resolve())
     scorer = loop.run(model.connection.scorer(cache=False))
     readings, seconds = zip(*_trials(scorer), strict=True)
     best: Reading = max(readings, key=lambda reading: reading.mass)
@@ -52,7 +52,7 @@ def _facts(model: Backend, identity: ModelIdentity) -> dict[str, object]:
     return {
         "Model": " ".join(filter(None, (identity.name, identity.revision, identity.precision))),
         "Top-token cap": identity.top_tokens or "none; probabilities are exact",
-        **model.facts(),
+        **model.facts(identity),
         "Continued replies": "yes" if identity.continues else "no",
     }
 

@@ -15,7 +15,9 @@ _AS_OPTIONS = {
     r", or lower folds": "",
     r"\bclass_prior\b": "--class-prior",
     r"\bembeddings=": "--embeddings",
-    r"Pass model=": "Pass --model-name",
+    r"([Pp]ass) model=": r"\1 --model-name",
+    r"chat_template= with that file, or False": "--chat-template with that file, or with none",
+    r"chat_template=": "--chat-template",
     r"Pass the key as an argument": f"Put the key in {KEY_VARIABLE}",
     r"Pass a key that it accepts": f"Set {KEY_VARIABLE} to a key that it accepts",
 }
@@ -30,6 +32,7 @@ class Exit(IntEnum):
     NOT_MET = 1
     USER_ERROR = 2
     OUTAGE = 3
+    NO_ROOM = 4
     INTERRUPTED = 130
     CLOSED_PIPE = 141
 

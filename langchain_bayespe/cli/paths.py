@@ -7,7 +7,7 @@ from argparse import Namespace
 from contextlib import suppress
 from pathlib import Path
 
-from langchain_bayespe.errors import ConfigurationError
+from langchain_bayespe.errors import ConfigurationError, is_full_disk
 
 _TABLES = (".csv", ".tsv", ".jsonl", ".xlsx", ".xls")
 
@@ -41,4 +41,6 @@ def _check_writable(path: Path, option: str) -> None:
     try:
         tempfile.TemporaryFile(dir=path.parent).close()
     except OSError as error:
+        if is_full_disk(error):
+            raise
         raise ConfigurationError(f"Can't write --{option} {path}: {error.strerror}. Check its folder.") from None

@@ -12,6 +12,7 @@ from langchain_bayespe.classifier import BayesPEClassifier
 from langchain_bayespe.cli.reading.columns import TextColumns
 from langchain_bayespe.cli.reading.rows import Row
 from langchain_bayespe.errors import InputError, RequestRefusedError
+from langchain_bayespe.running import loop
 from langchain_bayespe.running.bulk import bar_options
 from langchain_bayespe.task.prediction import Prediction
 
@@ -41,7 +42,7 @@ def _answered_chunks(
     classifier: BayesPEClassifier, rows: Iterable[Row], texts: TextColumns
 ) -> Generator[list[Result], None, None]:
     # Later chunks are under way while the first one drains, so the model never waits.
-    ahead = 2 + 2 * (classifier.model.capacity or 0) // _CHUNK_ROWS
+    ahead = 2 + 2 * (loop.run(classifier.ensemble.prompter()).capacity or 0) // _CHUNK_ROWS
     pending: deque[Future[list[Result]]] = deque()
     with start_blocking_portal() as portal:
         for chunk in _chunks(rows):

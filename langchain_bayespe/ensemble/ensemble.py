@@ -72,13 +72,15 @@ class Ensemble:
         if self.fit:
             return self.fit.variants
         setup = self.setup
-        use_codes = await self.backend.needs_codes(tuple(label.words for label in setup.labels))
+        use_codes = await (await self.backend.resolve()).needs_codes(tuple(label.words for label in setup.labels))
         return build_variants(setup.instructions, self.task, input_first=setup.input_first, use_codes=use_codes)
 
     async def prompter(self) -> Prompter:
         """Reach the model, and check that it and the other members are those of the fit."""
-        scorer = await self.backend.connection.scorer(self.cache)
-        if self.fit and (differences := self.fit.model.differences(scorer.identity)):
+        fitted = self.fit.model if self.fit else None
+        backend = await self.backend.resolve(fitted)
+        scorer = await backend.connection.scorer(self.cache, fitted)
+        if fitted and (differences := fitted.differences(scorer.served)):
             raise ConfigurationError(
                 f"This is not the model that the classifier was fitted with: its {'; its '.join(differences)}. "
                 "Use the same model and settings, or fit again."
@@ -89,7 +91,7 @@ class Ensemble:
                     f"The classifier was fitted with {name}, and these are missing or from another model. "
                     f"Pass the same {name}=, or fit again."
                 )
-        return Prompter(scorer, await self.variants(), self.examples, self.backend.capacity)
+        return Prompter(scorer, await self.variants(), self.examples, backend.capacity)
 
     async def record(self, texts: Sequence[str]) -> Recording:
         """What every prompt and every other member makes of rows to learn from."""

@@ -15,6 +15,7 @@ from langchain_bayespe.prompts.variants import count_variants
 from langchain_bayespe.stats import Combiner, fit_combiner
 from langchain_bayespe.stats.arrays import Floats
 from langchain_bayespe.stats.bias import bias_against_prior, cautious_bias, content_free_bias
+from langchain_bayespe.stats.censoring import Censoring
 from langchain_bayespe.task.labels import spelling_key
 from langchain_bayespe.task.rows import Rows
 from langchain_bayespe.task.task import Task
@@ -33,10 +34,13 @@ async def fit_labelled(ensemble: Ensemble, rows: Rows) -> Fit:
     bias = None
     if estimate_bias := bias_estimator(setup, labelled=len(rows) > 0):
         bias = estimate_bias(await (await ensemble.prompter()).content_free_scores())
-    scores = recording.without(bias).scores
+    censoring = None
+    if setup.method == "calibrated":
+        censoring = await asyncio.to_thread(Censoring.fit, recording.scores, recording.bounds)
+    scores = recording.filled(censoring).without(bias).scores
     combiner = await asyncio.to_thread(fit_combiner, scores, rows.y, setup.method, members=recording.members)
     signatures = {name: await ensemble.members[name].signature() for name in recording.members}
-    return await _fit(ensemble, combiner, bias, signatures, rows.fields, rows.targets)
+    return await _fit(ensemble, combiner, bias, signatures, rows.fields, rows.targets, censoring)
 
 
 async def fit_unlabelled(ensemble: Ensemble, rows: Rows) -> Fit:
@@ -59,7 +63,7 @@ async def ready(ensemble: Ensemble) -> Ensemble:
     """The ensemble with a fit. One on no rows is made once, for all callers and copies with this model and setup."""
     if ensemble.fit:
         return ensemble
-    connection = ensemble.backend.connection
+    connection = (await ensemble.backend.resolve()).connection
     if (identity := await connection.identity()) not in ensemble.with_blank_fit:
         no_rows = Task(ensemble.setup.labels).rows([])
         fit = await connection.once((ensemble.setup, identity), lambda: fit_labelled(ensemble, no_rows))
@@ -95,13 +99,15 @@ async def _fit(
     signatures: dict[str, tuple[float, ...]],
     fields: tuple[str, ...] | None,
     y: list[int],
+    censoring: Censoring | None = None,
 ) -> Fit:
     fit = Fit(
         id="",
         setup=ensemble.setup,
-        model=await ensemble.backend.connection.identity(),
+        model=await (await ensemble.backend.resolve()).connection.identity(),
         variants=await ensemble.variants(),
         bias=None if bias is None else bias.tolist(),
+        censoring=censoring,
         combiner=combiner,
         members=signatures,
         fields=fields,

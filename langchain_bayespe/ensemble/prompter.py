@@ -115,7 +115,8 @@ class Prompter:
             if max(reading.mass for reading in readings) < READABLE_MASS:
                 unread[row] = [reading.said for reading in readings]
 
-        await for_each(len(texts), ask_row, window=self.window(len(prompts)), stop_on_error=True)
+        async with self.scorer:
+            await for_each(len(texts), ask_row, window=self.window(len(prompts)), stop_on_error=True)
         if readable and len(unread) > len(texts) / 2:
             replies = list(dict.fromkeys(said for row in sorted(unread) for said in unread[row]))[:5]
             raise ModelError(
@@ -126,7 +127,8 @@ class Prompter:
 
     async def content_free_scores(self) -> Floats:
         """Scores [inputs, prompts, labels] of inputs that say nothing."""
-        readings = await together(self.ask(text, range(len(self.variants))) for text in CONTENT_FREE)
+        async with self.scorer:
+            readings = await together(self.ask(text, range(len(self.variants))) for text in CONTENT_FREE)
         return np.array([[reading.scores for reading in row] for row in readings])
 
 

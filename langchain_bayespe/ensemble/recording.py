@@ -9,12 +9,13 @@ import numpy as np
 from langchain_bayespe.backends.reading import Reading
 from langchain_bayespe.errors import InputError
 from langchain_bayespe.stats.arrays import Floats, Indices
+from langchain_bayespe.stats.censoring import Censoring
 from langchain_bayespe.stats.ridge import Features
 
 MAX_SCORES = 100_000_000
 
 
-@dataclass(frozen=True)
+@dataclass
 class Recording:
     """Fitting, evaluating and serving all work on these arrays."""
 
@@ -29,6 +30,9 @@ class Recording:
 
     members: Mapping[str, Features] = field(default_factory=dict)
 
+    bounds: Floats | None = None
+    """[rows, prompts, labels], as `Reading.bounds`, once a cap has hidden some label."""
+
     @classmethod
     def empty(cls, rows: int, prompts: int, labels: int) -> Self:
         if rows * prompts * labels > MAX_SCORES:
@@ -42,10 +46,20 @@ class Recording:
         for prompt, reading in zip(prompts, readings, strict=True):
             self.scores[row, prompt] = reading.scores
             self.masses[row, prompt], self.calls[row, prompt] = reading.mass, reading.calls
+            if reading.bounds:
+                self.bounds = np.full_like(self.scores, np.nan) if self.bounds is None else self.bounds
+                self.bounds[row, prompt] = reading.bounds
 
     def take(self, rows: Indices) -> "Recording":
         members = {name: each._replace(rows=each.rows[rows]) for name, each in self.members.items()}
-        return Recording(self.scores[rows], self.masses[rows], self.calls[rows], members)
+        bounds = None if self.bounds is None else self.bounds[rows]
+        return Recording(self.scores[rows], self.masses[rows], self.calls[rows], members, bounds)
+
+    def filled(self, censoring: Censoring | None) -> "Recording":
+        """With the hidden scores as a fit expects them."""
+        if censoring is None or self.bounds is None:
+            return self
+        return replace(self, scores=censoring.fill(self.scores, self.bounds))
 
     def without(self, bias: Floats | None) -> "Recording":
         """With a bias [prompts, labels] taken off the scores."""

@@ -54,7 +54,8 @@ def as_fitted(ensemble: Ensemble, recording: Recording) -> Recording:
     """The recording as the ensemble's own fit takes it."""
     assert ensemble.fit
     return replace(
-        recording.without(ensemble.bias), members={name: recording.members[name] for name in ensemble.fit.members}
+        recording.filled(ensemble.fit.censoring).without(ensemble.bias),
+        members={name: recording.members[name] for name in ensemble.fit.members},
     )
 
 
@@ -86,6 +87,7 @@ async def serve(
     ensemble = await ready(ensemble)
     prompter, policy, bias = await ensemble.prompter(), ensemble.policy, ensemble.bias
     assert ensemble.fit
+    censoring = ensemble.fit.censoring
     feeds = {name: FeatureFeed(ensemble.members[name], texts) for name in ensemble.fit.members}
     shape = len(texts), policy.shape[0]
     probabilities, disagreement = np.zeros((len(texts), policy.shape[1])), np.zeros(len(texts))
@@ -101,7 +103,11 @@ async def serve(
             for prompt, reading in zip(
                 prompts, await prompter.ask(texts[row], prompts, hide_self=labelled), strict=True
             ):
-                scores[0, prompt] = reading.scores if bias is None else reading.scores - bias[prompt]
+                scores[0, prompt] = reading.scores
+                if censoring and reading.bounds:
+                    scores[0, prompt] = censoring.fill(scores[0, prompt], np.array(reading.bounds), prompt)
+                if bias is not None:
+                    scores[0, prompt] -= bias[prompt]
                 masses[row, prompt], calls[row, prompt] = reading.mass, reading.calls
         probabilities[row], disagreement[row], asked[row] = (
             rounds.probabilities[0],
@@ -110,6 +116,7 @@ async def serve(
         )
 
     window = prompter.window(len(policy.rounds[0]))
-    results = await for_each(len(texts), answer, window=window, stop_on_error=stop_on_error)
+    async with prompter.scorer:
+        results = await for_each(len(texts), answer, window=window, stop_on_error=stop_on_error)
     failures = {row: result for row, result in enumerate(results) if result}
     return Served.of(probabilities, disagreement, asked, masses, calls), failures

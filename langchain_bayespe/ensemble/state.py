@@ -8,6 +8,8 @@ from langchain_bayespe.backends.identity import ModelIdentity
 from langchain_bayespe.prompts.demonstrations import Demonstrations
 from langchain_bayespe.prompts.variants import Variant
 from langchain_bayespe.stats import Combiner, Method, Policy
+from langchain_bayespe.stats.censoring import Censoring
+from langchain_bayespe.stats.stored import require_shape
 from langchain_bayespe.task.labels import Label
 from langchain_bayespe.values import Value
 
@@ -48,6 +50,9 @@ class Fit(Value):
     bias: tuple[tuple[float, ...], ...] | None
     """Subtracted from the scores [prompts, labels] before they are combined."""
 
+    censoring: Censoring | None
+    """Fills in the scores that a cap hid."""
+
     combiner: Combiner
 
     members: dict[str, tuple[float, ...]]
@@ -71,6 +76,9 @@ class Fit(Value):
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
         sizes = {len(self.setup.labels), len(self.label_counts), self.combiner.n_labels}
+        if self.censoring:
+            require_shape("censoring", self.censoring.mean, len(self.variants), len(self.setup.labels))
+            require_shape("censoring", self.censoring.spread, *self.censoring.mean.shape)
         if len(sizes | {len(variant.answers) for variant in self.variants}) > 1:
             raise ValueError("The parts of the fit disagree on the number of labels.")
         return self

@@ -16,6 +16,7 @@ from langchain_bayespe.evaluation.folds import Fold, join
 from langchain_bayespe.stats import Combiner, Method, fit_combiner
 from langchain_bayespe.stats.arrays import Floats, Indices, log_softmax, renormalise, softmax
 from langchain_bayespe.stats.bias import content_free_bias
+from langchain_bayespe.stats.censoring import Censoring
 from langchain_bayespe.task.answers import Answers
 from langchain_bayespe.task.rows import Rows
 
@@ -58,7 +59,9 @@ class Combined:
     def fit(cls, scored: Scored, folds: Sequence[Fold], method: Method) -> Self:
         """What `BayesPEClassifier.fit` would learn from each fold's fitting rows."""
         recording = scored.recording
-        if method != "calibrated":
+        if method == "calibrated":  # This step sees no labels, so all folds can share it.
+            recording = recording.filled(Censoring.fit(recording.scores, recording.bounds))
+        else:
             recording = replace(recording.without(scored.content_free_bias), members={})
         parts = ((recording.take(fold.fitting), scored.y[fold.fitting]) for fold in folds)
         return cls(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from langchain_bayespe.prompts.prompt import Prompt
-from langchain_bayespe.task.inputs import defuse
+from langchain_bayespe.task.inputs import defuse, defuse_label
 from langchain_bayespe.task.labels import Label, codes
 from langchain_bayespe.task.task import Task
 from langchain_bayespe.values import Value
@@ -88,7 +88,7 @@ def build_variants(
 def _variant(
     wording: _Wording, instruction: str, labels: Sequence[Label], order: list[int], *, use_codes: bool
 ) -> Variant:
-    words = [defuse(label.words) for label in labels]
+    words = [defuse_label(label.words) for label in labels]
     answers = words
     if use_codes:
         answers = [code for _, code in sorted(zip(order, codes(words), strict=True))]

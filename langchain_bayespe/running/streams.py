@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from langchain_core.callbacks import BaseCallbackManager
+from langchain_core.callbacks import BaseCallbackManager, CallbackManager
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tracers import BaseTracer
@@ -27,10 +27,13 @@ def off_stream(config: RunnableConfig | None = None) -> RunnableConfig:
     config = ensure_config(config)
     if isinstance(manager := config.get("callbacks"), BaseCallbackManager):
         config["callbacks"] = manager = manager.copy()
+        # LangChain adds the context's own handlers, such as a token counter, to every run.
+        # Wrapped, they would be there twice.
+        of_the_context = CallbackManager.configure().handlers if manager.handlers else []
         for handler in manager.handlers.copy():
             if hasattr(handler, "tap_output_iter"):
                 manager.remove_handler(handler)
-            elif not isinstance(handler, BaseTracer | _WithoutTokens):
+            elif not isinstance(handler, BaseTracer | _WithoutTokens) and handler not in of_the_context:
                 manager.remove_handler(handler)
                 muted: Any = _WithoutTokens(handler)
                 manager.add_handler(muted)

@@ -1,22 +1,26 @@
 """The file that a classifier, a cascade or a guard is saved in: versioned JSON, with no address or credential."""
 
+import glob
 import hashlib
 import json
 import os
 import shutil
+import time
+from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, BinaryIO, cast
 from uuid import uuid4
 
 from pydantic import TypeAdapter
 
-from langchain_bayespe.errors import ConfigurationError, LoadError
+from langchain_bayespe.errors import ConfigurationError, LoadError, StorageError, is_full_disk
 from langchain_bayespe.storage import format_1, format_2
 
 FORMAT = "langchain-bayespe"
 VERSION = 2
 MAX_BYTES = 2**30
+_STALE_SECONDS = 60
 
 
 def write(path: Path, kind: str, content: dict[str, Any]) -> None:
@@ -31,19 +35,38 @@ def write(path: Path, kind: str, content: dict[str, Any]) -> None:
 
 
 def write_atomically(path: Path, text: str) -> None:
-    """Replace the file in one step."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    """Replace the file in one step. Neither a failure nor a kill leaves a draft behind for good."""
     draft = path.with_name(f".{path.name}.{uuid4().hex}")
     try:
-        with draft.open("w", encoding="utf-8") as file:
-            if path.exists():
-                shutil.copymode(path, draft)
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _write_draft(draft, text.encode())
+        if path.exists():
+            shutil.copymode(path, draft)
         draft.replace(path)
+    except OSError as error:
+        kind = StorageError if is_full_disk(error) else type(error)
+        raise kind(f"Can't write {path}: {error.strerror or error}. Any earlier file is as it was.") from error
     finally:
         draft.unlink(missing_ok=True)
+    for stale in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 32}"):
+        with suppress(OSError):
+            if stale.stat().st_mtime < time.time() - _STALE_SECONDS:
+                stale.unlink()
+
+
+def _write_draft(draft: Path, content: bytes) -> None:
+    def write_to(file: BinaryIO) -> None:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+    # On Linux it gets its name only once it is whole.
+    with suppress(AttributeError, OSError), ExitStack() as stack:
+        stack.callback(os.close, folder := os.open(draft.parent, os.O_RDONLY))
+        write_to(file := stack.enter_context(os.fdopen(os.open(draft.parent, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb")))
+        return os.link(f"/proc/self/fd/{file.fileno()}", draft.name, dst_dir_fd=folder)
+    with draft.open("wb") as file:
+        write_to(file)
 
 
 def read(path: Path, kind: str) -> Any:

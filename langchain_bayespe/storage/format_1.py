@@ -4,6 +4,15 @@ from typing import Any
 
 from langchain_bayespe.stats.migrations import with_named_members
 
+_UNTOLD: dict[str, Any] = {
+    "weights": None,
+    "endpoint": None,
+    "probes": [],
+    "options": "",
+    "masks": False,
+    "template": [],
+}
+
 
 def migrate(saved: dict[str, Any]) -> dict[str, Any]:
     """The same classifier in format 2. The earliest files lack a few keys."""
@@ -29,7 +38,8 @@ def migrate(saved: dict[str, Any]) -> dict[str, Any]:
 
 def _fit(fit: dict[str, Any]) -> dict[str, Any]:
     return {key: fit[key] for key in ("id", "variants", "bias", "fields", "label_counts")} | {
-        "model": {"weights": None, "endpoint": None, "probes": []} | fit["model"],
+        "model": _UNTOLD | fit["model"] | {"reader": 1},
+        "censoring": None,
         "combiner": fit["combiner"] | {"pool": with_named_members(fit["combiner"]["pool"])},
         "members": {"embeddings": fit["embeddings"]} if fit["embeddings"] else {},
     }

@@ -87,6 +87,10 @@ class Model(_Closed):
     samples: int | None
     continues: bool
     probes: list[list[tuple[str, float]]]
+    options: str
+    reader: int
+    masks: bool
+    template: list[list[str]]
 
 
 class Variant(_Closed):
@@ -137,11 +141,17 @@ class Combiner(_Closed):
     class_prior: list[float] | None
 
 
+class Censoring(_Closed):
+    mean: Array
+    spread: Array
+
+
 class Fit(_Closed):
     id: str
     model: Model
     variants: list[Variant]
     bias: list[list[float]] | None
+    censoring: Censoring | None
     combiner: Combiner
     members: dict[str, list[float]]
     fields: list[str] | None

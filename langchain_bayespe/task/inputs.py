@@ -20,11 +20,19 @@ _SPEAKERS = {"human": "User", "ai": "Assistant"}
 
 # Where a space stops text from acting as a control token (<|im_end|>, [INST]) or a fetched image.
 _LIVE_MARKUP = re.compile(r"(?<=[<\uff1c])(?=[^\s<>]{1,48}[>\uff1e])|(?<=\[)(?=/?[a-z]?[A-Z_]{3,48}\])|(?<=!)(?=\[)")
+_KNOWN_MARKUP = re.compile(
+    r"<[|\uff5c/]|[|\uff5c]>|<(s|[be]os|unk|pad|mask|think|image)>|\[/?(INST|SYS|CLS|SEP|MASK|PAD|UNK)\]|!\["
+)
 
 
 def defuse(text: str) -> str:
     """The text, with nothing left that a tokenizer or a server would act on."""
     return _LIVE_MARKUP.sub(" ", text.encode(errors="replace").decode())
+
+
+def defuse_label(label: str) -> str:
+    """A label has to be written back as it is, so only what is known to be markup is changed."""
+    return defuse(label) if _KNOWN_MARKUP.search(label) else label
 
 
 CONTENT_FREE = ("N/A", "", defuse("[MASK]"))

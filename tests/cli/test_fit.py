@@ -1,3 +1,4 @@
+import errno
 import json
 from pathlib import Path
 from typing import get_args
@@ -172,3 +173,14 @@ def test_an_evaluation_resumes_after_an_outage(bayespe, labelled, server):
     server.faults = None
     server.requests.clear()
     assert (bayespe(*command).status, len(generations(server)) < 100) == (0, True)
+
+
+def test_a_full_disk_has_its_own_status_and_leaves_no_draft(fit, labelled, monkeypatch, tmp_path):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    data = labelled(10)
+    monkeypatch.setattr("os.fsync", full)
+    run = fit(data)
+    assert (run.status, "No space left" in run.err, "Traceback" in run.err) == (4, True, False)
+    assert not list(tmp_path.glob("*triage*"))

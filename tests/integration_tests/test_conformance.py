@@ -9,14 +9,23 @@ import pytest
 from langchain_huggingface import ChatHuggingFace, HuggingFacePipeline
 from langchain_openai import ChatOpenAI
 
-from langchain_bayespe import TGI, BayesPEClassifier, ChatModel, InputTooLongError, OpenAICompatible, Transformers
+from langchain_bayespe import (
+    TGI,
+    BayesPEClassifier,
+    ChatModel,
+    InputTooLongError,
+    Ollama,
+    OpenAICompatible,
+    Transformers,
+)
 from tests.conftest import SMALLEST
 from tests.servers.llama import llama_server
 from tests.servers.models import RealModel
+from tests.servers.ollama import NAME
 from tests.servers.tgi import TGIStandIn
 from tests.support import classifier
 
-BACKENDS = ["local", "pipeline", "t5", "tgi", "sentencepiece", "llama", "chat", "sampling", "real_tgi"]
+BACKENDS = ["local", "pipeline", "t5", "tgi", "sentencepiece", "llama", "chat", "sampling", "ollama", "real_tgi"]
 CAPITAL = {"instructions": "Which city does the text name?", "labels": ["Paris", "London", "Tokyo"]}
 
 
@@ -43,7 +52,7 @@ def tgi():
 
 @pytest.fixture(scope="module")
 def sentencepiece():
-    with TGIStandIn(RealModel(SMALLEST, add_bos=True, lose_spaces=True), max_top_n_tokens=20) as server:
+    with TGIStandIn(RealModel(SMALLEST, add_bos=True, lose_spaces=True), grammar="masks") as server:
         yield TGI(server.url, timeout=120)
 
 
@@ -66,6 +75,11 @@ def chat(llama_url):
 @pytest.fixture(scope="module")
 def sampling(chat):
     return ChatModel(chat, samples=10, timeout=120)
+
+
+@pytest.fixture(scope="module")
+def ollama(ollama_url):
+    return Ollama(NAME, ollama_url)
 
 
 @pytest.fixture(scope="module")
@@ -122,7 +136,7 @@ def first_prompt(model, labels):
 
 
 @pytest.mark.parametrize("labels", LABEL_SETS.values(), ids=LABEL_SETS)
-@pytest.mark.parametrize("backend", ["local", "tgi", "sentencepiece", "llama", "chat", "real_tgi"])
+@pytest.mark.parametrize("backend", ["local", "tgi", "sentencepiece", "llama", "chat", "ollama", "real_tgi"])
 def test_every_label_set_gives_a_distribution_or_abstains(request, backend, labels):
     prediction = first_prompt(request.getfixturevalue(backend), labels)
     assert set(prediction["probabilities"]) == {getattr(label, "value", label) for label in labels}
@@ -131,7 +145,7 @@ def test_every_label_set_gives_a_distribution_or_abstains(request, backend, labe
 
 
 @pytest.mark.parametrize("name", ["plain", "shared start", "prefix", "integers", "booleans", "enum"])
-@pytest.mark.parametrize("backend", ["tgi", "llama"])
+@pytest.mark.parametrize("backend", ["tgi", "llama", "ollama"])
 def test_servers_give_the_local_probabilities(request, local, backend, name):
     remote = first_prompt(request.getfixturevalue(backend), LABEL_SETS[name])
     assert remote["probabilities"] == pytest.approx(first_prompt(local, LABEL_SETS[name])["probabilities"], abs=0.02)

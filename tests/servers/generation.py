@@ -1,13 +1,18 @@
 """How TGI checks a request and generates from it, as on its usual (flash) path."""
 
 import math
-from typing import Any
+from functools import lru_cache
+from typing import Any, Literal
 
 import numpy as np
+import regex
 
 from tests.servers.models import Model, Scores
 
 Parameters = dict[str, Any]
+
+Grammar = Literal["masks", "unlisted", "refused"]
+"""A grammar `masks` the top tokens on the flash path. Elsewhere it picks the token, and is `unlisted` in them."""
 
 _RULES = {
     "temperature": (lambda value: value > 0, "must be strictly positive"),
@@ -27,13 +32,17 @@ class ValidationError(Exception):
     """TGI would refuse the request with 422."""
 
 
-def check_parameters(parameters: Parameters, max_top_n_tokens: int) -> None:
+class GenerationError(Exception):
+    """The model's shard would fail, which TGI reports with 424."""
+
+
+def check_parameters(parameters: Parameters, max_top_n_tokens: int, grammar: Grammar) -> None:
     for name, (valid, rule) in _RULES.items():
         if name in parameters and not valid(parameters[name]):
             raise ValidationError(f"`{name}` {rule}")
     if not 0 <= (top_n := parameters.get("top_n_tokens", 0)) <= max_top_n_tokens:
         raise ValidationError(f"`top_n_tokens` must be >= 0 and <= {max_top_n_tokens}. Given: {top_n}")
-    if "grammar" in parameters:
+    if "grammar" in parameters and grammar == "refused":
         raise ValidationError("grammar is not supported")
 
 
@@ -47,8 +56,10 @@ def check_length(length: int, new_tokens: int, max_input_tokens: int, max_total_
         raise ValidationError(f"`inputs` must have less than {max_input_tokens} tokens. Given: {length}")
 
 
-def generate(model: Model, prompt: list[Any], parameters: Parameters) -> dict[str, Any]:
-    """The body of a reply from `/generate`."""
+def generate(
+    model: Model, prompt: list[Any], parameters: Parameters, grammar: Grammar = "masks", bfloat16: bool = False
+) -> dict[str, Any]:
+    """The body of a reply from `/generate`. In `bfloat16`, many log-probabilities tie."""
     top_n = parameters.get("top_n_tokens", 0)
     sampling = parameters.get("do_sample") or _WARPERS & parameters.keys()
     seed = parameters.get("seed", int(np.random.default_rng().integers(2**32))) if sampling else None
@@ -59,13 +70,19 @@ def generate(model: Model, prompt: list[Any], parameters: Parameters) -> dict[st
         scores = model.predict(prompt + generated)
         if not scores.tokens:  # Some builds list no top tokens, but they still generate one.
             scores, top_n = Scores([model.eos], np.zeros(1), 0.0), 0
-        logprobs = _logprobs(scores, prompt + generated, parameters)
+        logprobs = listed = _logprobs(scores, prompt + generated, parameters)
+        if "grammar" in parameters:
+            allowed = _allowed(model, scores.tokens, parameters["grammar"]["value"], text)
+            logprobs = _normalise(np.where(allowed, logprobs, -np.inf)) if allowed.any() else logprobs
+            listed = logprobs if grammar == "masks" else listed
+        if bfloat16:
+            logprobs, listed = _in_bfloat16(logprobs), _in_bfloat16(listed)
         choice = np.argmax(logprobs + rng.gumbel(size=len(logprobs)) if rng else logprobs)
         generated.append(scores.tokens[choice])
         chosen = _entry(model, generated[-1], logprobs[choice])
         # Top tokens are decoded singly and the chosen one in context, so their texts can differ.
         tokens.append(chosen | {"text": model.decode(generated[-1:])})
-        top_tokens.append([_entry(model, scores.tokens[i], logprobs[i]) for i in _top(logprobs, top_n)])
+        top_tokens.append([_entry(model, scores.tokens[i], listed[i]) for i in _top(listed, top_n)])
         text += "" if chosen["special"] else tokens[-1]["text"]
         if generated[-1] == model.eos:
             finish_reason = "eos_token"
@@ -78,12 +95,31 @@ def generate(model: Model, prompt: list[Any], parameters: Parameters) -> dict[st
         "finish_reason": finish_reason,
         "generated_tokens": len(tokens),
         "seed": seed,
-        "prefill": [],
+        "prefill": model.prefill(prompt) if parameters.get("decoder_input_details") else [],
         "tokens": tokens,
     }
     if parameters.get("top_n_tokens"):
         details["top_tokens"] = top_tokens
     return {"generated_text": text, "details": details}
+
+
+def _allowed(model: Model, tokens: Any, pattern: str, written: str) -> np.ndarray:
+    return _allowed_among(model, tokens if isinstance(tokens, range) else tuple(tokens), pattern, written)
+
+
+@lru_cache(maxsize=32)
+def _allowed_among(model: Model, tokens: Any, pattern: str, written: str) -> np.ndarray:
+    """Each token with which the text can still become a match."""
+    try:
+        compiled = regex.compile(pattern)
+    except regex.error as error:
+        raise GenerationError from error
+    return np.array([bool(compiled.fullmatch(written + model.decode([each]), partial=True)) for each in tokens])
+
+
+def _in_bfloat16(values: np.ndarray) -> np.ndarray:
+    mantissa, exponent = np.frexp(values)
+    return np.ldexp(np.round(mantissa * 256) / 256, exponent)
 
 
 def _logprobs(scores: Scores, seen: list[Any], parameters: Parameters) -> np.ndarray:
@@ -123,9 +159,9 @@ def _top(logprobs: np.ndarray, n: int) -> list[int]:
     """Ties with the last entry give more than n; masked tokens give fewer."""
     if n == 0:
         return []
-    order = np.argsort(-logprobs, kind="stable")
-    count = max(n, np.count_nonzero(logprobs >= logprobs[order[:n][-1]]))
-    return [index for index in order[:count].tolist() if logprobs[index] != -math.inf]
+    last = -np.sort(np.partition(-logprobs, min(n, len(logprobs)) - 1)[:n])[-1]
+    kept = np.flatnonzero(~(logprobs < last) & (logprobs != -math.inf))
+    return kept[np.argsort(-logprobs[kept], kind="stable")].tolist()
 
 
 def _entry(model: Model, token: Any, logprob: float) -> dict[str, Any]:

@@ -34,7 +34,7 @@ class ScriptedModel:
     The prompt is all that the model sees, including any BOS that the server added. `template` renders
     messages with a generation prompt; `None` is a model that has none. With `bos`, say "<s>", the
     tokenizer adds that token and the template writes it too. A token is a word with its leading
-    space, a control token, or any other single character.
+    space, a control token, or any other single character. A `base` model's tokenizer knows no chat markers.
     """
 
     slow = False
@@ -42,7 +42,15 @@ class ScriptedModel:
     _control = re.compile(r"<\|\w+\|>|</?s>|<[be]os>")
     _token = re.compile(rf" ?\w+|{_control.pattern}|.", re.DOTALL)
 
-    def __init__(self, reply: Reply, *, template: Callable[[Messages], str] | None = chatml, bos: str | None = None):
+    def __init__(
+        self,
+        reply: Reply,
+        *,
+        template: Callable[[Messages], str] | None = chatml,
+        bos: str | None = None,
+        base: bool = False,
+    ):
+        self._token = re.compile(r" ?\w+|.", re.DOTALL) if base else self._token
         self.reply = reply
         self.template = template
         self.bos = bos
@@ -65,6 +73,10 @@ class ScriptedModel:
     def predict(self, tokens: list[str]) -> Scores:
         reply = self.reply("".join(tokens))
         return Scores([text for text, _ in reply], np.array([value for _, value in reply], float), 0.0)
+
+    def prefill(self, tokens: list[str]) -> list[dict[str, Any]]:
+        """As without `--enable-prefill-logprobs`."""
+        return []
 
     def decode(self, tokens: list[str]) -> str:
         return "".join(tokens)
@@ -113,10 +125,19 @@ class RealModel:
         return added + encoding["offset_mapping"]
 
     def predict(self, tokens: list[int]) -> Scores:
+        logits = self.model(self._tensor(tokens), logits_to_keep=1).logits[0, -1].double()
+        return Scores(range(len(logits)), logits.numpy(), logits.logsumexp(0).item())
+
+    def prefill(self, tokens: list[int]) -> list[dict[str, Any]]:
+        logprobs = self.model(self._tensor(tokens)).logits[0].log_softmax(-1)
+        values = [None, *(logprobs[at, token].item() for at, token in enumerate(tokens[1:]))]
+        pairs = zip(tokens, values, strict=True)
+        return [{"id": token, "text": self.decode([token]), "logprob": value} for token, value in pairs]
+
+    def _tensor(self, tokens: list[int]) -> Any:
         import torch
 
-        logits = self.model(torch.tensor([tokens]), logits_to_keep=1).logits[0, -1].double()
-        return Scores(range(len(logits)), logits.numpy(), logits.logsumexp(0).item())
+        return torch.tensor([tokens])
 
     def decode(self, tokens: list[int]) -> str:
         return self.tokenizer.decode(tokens, clean_up_tokenization_spaces=False)

@@ -31,6 +31,9 @@ class OpenAIStandIn(TGIStandIn):
         return {"data": [{"id": self.model_id, "owned_by": self.owned_by}]}
 
     async def _token_ids(self, body):
+        if "messages" in body:
+            words = [word for message in body["messages"] for word in message["content"].split()]
+            return {"tokens": list(range(len(words))), "token_strs": words}
         first, *rest = body["prompt"].strip().split()
         pieces = [body["prompt"][: body["prompt"].index(first)] + first, *(f" {word}" for word in rest)]
         self._vocabulary += [piece for piece in pieces if piece not in self._vocabulary]
@@ -38,6 +41,7 @@ class OpenAIStandIn(TGIStandIn):
 
     async def _chat(self, body):
         await self._inject_fault(body)
+        await self._work()
         reply = ""
         if body.get("continue_final_message"):
             reply = body["messages"][-1]["content"].removeprefix("Answer:")
@@ -55,4 +59,9 @@ class OpenAIStandIn(TGIStandIn):
             content.append({**top[0], "top_logprobs": top})
             reply += top[0]["token"]
         logprobs = {"content": content} if self.with_logprobs else None
-        return {"choices": [{"index": 0, "message": {"role": "assistant", "content": reply}, "logprobs": logprobs}]}
+        read = sum(len(message["content"].split()) for message in body["messages"])
+        return {
+            "model": self.model_id,
+            "choices": [{"index": 0, "message": {"role": "assistant", "content": reply}, "logprobs": logprobs}],
+            "usage": {"prompt_tokens": read, "completion_tokens": len(content), "total_tokens": read + len(content)},
+        }

@@ -1,20 +1,24 @@
 """A stand-in for Text Generation Inference 3.3, over real HTTP on loopback.
 
-Streaming, grammars and the `/v1` routes are left out. For benchmarks it runs as its own process:
+Streaming and JSON grammars are left out, and of the `/v1` routes it only lists its model.
+For benchmarks it runs as its own process:
 
     python -m tests.servers.tgi --latency 0.05 --slots 64 --failure-rate 0.2
 """
 
 import asyncio
+import heapq
 import threading
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from itertools import accumulate
 from typing import Any, Self
 
 from aiohttp import web
 
-from tests.servers.generation import ValidationError, check_length, check_parameters, generate
+from tests.servers.generation import GenerationError, Grammar, ValidationError, check_length, check_parameters, generate
 from tests.servers.models import Model, TemplateError
 
 Body = dict[str, Any]
@@ -38,6 +42,10 @@ class Exchange:
     reply: Any = None
 
 
+class _WithHeaders(dict):
+    headers: dict[str, str]
+
+
 class _StatusError(Exception):
     """Ends a request with an error: in TGI's shape where it has one, or else in plain text like a proxy."""
 
@@ -51,9 +59,10 @@ class _StatusError(Exception):
 class TGIStandIn:
     """Serves `model` at `url` while entered. Its fields may be changed while it runs.
 
-    `faults` sees the body of each generation request and returns `None`, a status to fail with, "reset"
+    `faults` sees the body of each generation request and returns `None`, a status or (status, reply), "reset"
     to drop the connection, or "stall" to hold it until the client gives up. `peak_in_flight` counts
-    generation requests, refused ones too.
+    generation requests, refused ones too. With `workers`, admitted requests queue for that many, which
+    finish a request even if its client has left.
     """
 
     model: Model
@@ -63,6 +72,10 @@ class TGIStandIn:
     max_total_tokens: int | None = None
     max_concurrent_requests: int = 128
     latency: float = 0.0
+    workers: int | None = None
+    grammar: Grammar = "refused"
+    bfloat16: bool = False
+    pipeline_tag: str | None = "text-generation"
     faults: Callable[[Body], int | str | None] | None = None
     model_id: str = "stand-in/model"
     model_sha: str | None = "0123456789abcdef0123456789abcdef01234567"
@@ -70,7 +83,8 @@ class TGIStandIn:
 
     def __enter__(self) -> Self:
         self.requests: list[Exchange] = []
-        self.peak_in_flight = self._in_flight = 0
+        self.peak_in_flight = self._in_flight = self.generated = 0
+        self._free_at = [0.0] * (self.workers or 0)
         self._worker = ThreadPoolExecutor(1)
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -101,6 +115,7 @@ class TGIStandIn:
             web.post("/chat_tokenize", self._route(self._chat_tokenize)),
             web.get("/info", self._route(self._info)),
             web.get("/health", self._route(self._health)),
+            web.get("/v1/models", self._route(self._models)),
         ]
 
     def _route(self, answer: Callable[[Any], Awaitable[Any]]) -> Callable[[web.Request], Awaitable[Any]]:
@@ -118,6 +133,11 @@ class TGIStandIn:
                 status, reply = error.status, error.reply
             except ValidationError as error:
                 status, reply = 422, {"error": f"Input validation error: {error}", "error_type": "validation"}
+            except GenerationError:
+                status, reply = (
+                    424,
+                    {"error": "Request failed during generation: Server error: ", "error_type": "generation"},
+                )
             except TemplateError as error:
                 status, reply = 422, {"error": f"Template error: {error}", "error_type": "template_error"}
             except ConnectionResetError:
@@ -126,7 +146,7 @@ class TGIStandIn:
             exchange.status, exchange.reply = status, reply
             if isinstance(reply, str):
                 return web.Response(status=status, text=reply)
-            return web.json_response(reply, status=status)
+            return web.json_response(reply, status=status, headers=getattr(reply, "headers", None))
 
         return handle
 
@@ -143,17 +163,24 @@ class TGIStandIn:
                 raise _StatusError(429)
             await self._inject_fault(body)
             prompt, parameters = self._validate(body)
-            if self.latency:
-                await asyncio.sleep(self.latency)
-            if self.model.slow:
-                reply = await self._loop.run_in_executor(self._worker, generate, self.model, prompt, parameters)
-            else:
-                reply = generate(self.model, prompt, parameters)
+            await self._work()
+            job = partial(generate, self.model, prompt, parameters, self.grammar, self.bfloat16)
+            reply = _WithHeaders(await self._loop.run_in_executor(self._worker, job) if self.model.slow else job())
+            reply.headers = {"x-prompt-tokens": str(len(prompt))}
         finally:
             self._in_flight -= 1
         if parameters.get("return_full_text", return_full_text):
             reply["generated_text"] = body["inputs"] + reply["generated_text"]
         return reply
+
+    async def _work(self) -> None:
+        self.generated += 1
+        if self._free_at:
+            done = max(self._loop.time(), self._free_at[0]) + self.latency
+            heapq.heapreplace(self._free_at, done)
+            await asyncio.sleep(done - self._loop.time())
+        elif self.latency:
+            await asyncio.sleep(self.latency)
 
     async def _inject_fault(self, body: Body) -> None:
         match self.faults and self.faults(body):
@@ -163,11 +190,13 @@ class TGIStandIn:
                 await asyncio.Event().wait()
             case int(status):
                 raise _StatusError(status)
+            case (status, reply):
+                raise _StatusError(status, reply)
 
     def _validate(self, body: Body) -> tuple[list[Any], Body]:
         inputs = _field(body, "inputs", str)
         parameters = {key: value for key, value in body.get("parameters", {}).items() if value is not None}
-        check_parameters(parameters, self.max_top_n_tokens)
+        check_parameters(parameters, self.max_top_n_tokens, self.grammar)
         if not inputs:
             raise ValidationError("`inputs` cannot be empty")
         prompt = self.model.encode(inputs, add_special_tokens=True)[-parameters.get("truncate", 0) :]
@@ -183,8 +212,9 @@ class TGIStandIn:
         text = _field(body, "inputs", str)
         tokens = self.model.encode(text, add_special_tokens)
         offsets = self.model.offsets(text, add_special_tokens)
+        byte = [0, *accumulate(len(character.encode(errors="replace")) for character in text)]
         return [
-            {"id": self.model.describe(token)["id"], "text": text[start:stop], "start": start, "stop": stop}
+            {"id": self.model.describe(token)["id"], "text": text[start:stop], "start": byte[start], "stop": byte[stop]}
             for token, (start, stop) in zip(tokens, offsets, strict=True)
         ]
 
@@ -201,7 +231,7 @@ class TGIStandIn:
         return {
             "model_id": self.model_id,
             "model_sha": self.model_sha,
-            "model_pipeline_tag": "text-generation",
+            "model_pipeline_tag": self.pipeline_tag,
             "max_concurrent_requests": self.max_concurrent_requests,
             "max_best_of": 2,
             "max_stop_sequences": 4,
@@ -210,10 +240,14 @@ class TGIStandIn:
             "validation_workers": 2,
             "max_client_batch_size": 4,
             "router": "text-generation-router",
-            "version": "3.3.6-dev0",
+            "version": "3.3.5",
             "sha": None,
             "docker_label": None,
         }
+
+    async def _models(self, _: None) -> Body:
+        card = {"id": self.model_id, "object": "model", "created": 0, "owned_by": self.model_id}
+        return {"object": "list", "data": [card]}
 
     async def _health(self, _: None) -> str:
         return ""

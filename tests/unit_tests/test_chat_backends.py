@@ -9,7 +9,9 @@ import pytest
 from langchain_core.caches import InMemoryCache
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_openai import ChatOpenAI
+from langchain_openrouter import ChatOpenRouter
 from langgraph.graph import START, MessagesState, StateGraph
 
 from langchain_bayespe import ChatModel, ModelError, OpenAICompatible
@@ -176,3 +178,76 @@ def test_internal_calls_stay_out_of_token_streams():
     assert not [event for event in asyncio.run(events()) if "chat_model" in event]
     graph = StateGraph(MessagesState).add_node("triage", lambda _: triage.invoke("x") and {}).add_edge(START, "triage")
     assert list(graph.compile().stream({"messages": []}, stream_mode="messages")) == []
+
+
+@pytest.mark.parametrize("settings", [{"reasoning": {"effort": "none"}}, {"include": ["reasoning.encrypted_content"]}])
+def test_settings_of_openais_other_api_are_set_aside(settings):
+    with OpenAIStandIn(TREE.get) as server:
+        assert single(chat_openai(server, **settings)).invoke("x")["probabilities"] == EXPECTED
+
+
+def test_a_forced_tool_is_set_aside():
+    def search(query: str):
+        """Search."""
+
+    with OpenAIStandIn(TREE.get) as server:
+        single(chat_openai(server).bind_tools([search], tool_choice="search")).invoke("x")
+    assert not {"tools", "tool_choice"} & set(chats(server)[0])
+
+
+def test_openrouter_works_and_is_told_not_to_cut_the_prompt():
+    class Router(OpenAIStandIn):
+        async def _chat(self, body):
+            reply = await super()._chat(body)
+            reply["choices"][0]["finish_reason"] = "stop"
+            for position in reply["choices"][0]["logprobs"]["content"]:
+                for token in (position, *position["top_logprobs"]):
+                    token["bytes"] = list(token["token"].encode())
+            return reply | {"id": "1", "created": 1, "object": "chat.completion", "system_fingerprint": None}
+
+    with Router(TREE.get) as server:
+        llm = ChatOpenRouter(model="m", api_key="none", base_url=f"{server.url}/v1")
+        assert single(llm).invoke("x")["probabilities"] == EXPECTED
+    assert chats(server)[0]["plugins"] == [{"id": "context-compression", "enabled": False}]
+
+
+@pytest.mark.parametrize(
+    "details", [{"response": {"Error": {"Code": "ThrottlingException"}}}, {"code": 429}], ids=["Bedrock", "Vertex"]
+)
+def test_each_providers_way_of_saying_429_is_retried(details):
+    errors = [type("ClientError", (Exception,), details)()]
+
+    class Throttled(GenericFakeChatModel):
+        def _generate(self, *arguments, **options):
+            if errors:
+                raise errors.pop()
+            return super()._generate(*arguments, **options)
+
+    model = Throttled(messages=replying(logprobs=CONTENT).messages)
+    assert single(model).invoke("x")["confidence"] == pytest.approx(0.75)
+
+
+@pytest.mark.parametrize(
+    ("labels", "reply", "label"),
+    [
+        (["billing", "sales"], "Sure! The right team is **sales**.", "sales"),
+        (["billing", "sales"], "This is not billing. The answer is sales", "sales"),
+        (["A", "B"], "A good fit would be B.", "B"),
+        (["A", "B"], "A. It fits best.", "A"),
+        (["billing", "sales"], "Either billing or sales.", None),
+    ],
+)
+def test_a_sample_counts_for_the_label_that_the_model_gave(labels, reply, label):
+    model = ChatModel(GenericFakeChatModel(messages=itertools.repeat(reply)), samples=2)
+    assert single(model, labels=labels).invoke("x")["label"] == label
+
+
+def test_a_sampled_model_that_thinks_gets_room_to_finish():
+    class Thinker(GenericFakeChatModel):
+        max_tokens: int | None = None
+
+        def _generate(self, *arguments, **options):
+            words = ["<think>", *["billing?"] * 100, "</think>", "sales"]
+            return ChatResult(generations=[ChatGeneration(message=AIMessage(" ".join(words[: self.max_tokens])))])
+
+    assert single(ChatModel(Thinker(messages=iter([])), samples=2)).invoke("x")["label"] == "sales"

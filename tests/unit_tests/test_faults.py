@@ -31,7 +31,7 @@ def test_scattered_failures_are_outlasted(clean):
 @pytest.mark.parametrize("fault", [429, 503, "reset", "stall"])
 def test_an_outage_ends_a_large_batch_after_few_requests(fault):
     with tgi_server() as server:
-        triage = classifier(TGI(server.url, timeout=0.5))
+        triage = classifier(TGI(server.url, timeout=0.5, deadline=1.5))
         triage.invoke("before")
         server.faults = lambda _: fault
         results = triage.batch([f"text {number}" for number in range(2000)], return_exceptions=True)
@@ -283,7 +283,7 @@ def test_an_unfitted_classifier_follows_its_server_to_a_new_model(monkeypatch, c
         triage = classifier(TGI(server.url))
         triage.invoke(TEXTS[0])
         server.model_sha = "f" * 40
-        monkeypatch.setattr("langchain_bayespe.backends.connection._RECHECK_SECONDS", 0)
+        monkeypatch.setattr("langchain_bayespe.backends.remote.watch._NAMED_SECONDS", 0)
         assert triage.invoke(TEXTS[1]) == clean[1]
 
 

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -99,3 +101,10 @@ def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         classifier().fit(*rows(5)).save(path)
     assert ([*path.parent.iterdir()], path.read_bytes()) == ([path], before)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere, a later save removes the draft.")
+def test_a_killed_save_leaves_nothing_behind(tmp_path):
+    script = "import os, sys, tests.support as s; os.fsync = lambda _: os._exit(9); s.classifier().save(sys.argv[1])"
+    assert subprocess.run([sys.executable, "-c", script, tmp_path / "file"]).returncode == 9
+    assert not list(tmp_path.iterdir())

@@ -37,11 +37,11 @@ def test_the_model_sees_one_bos():
     seen = []
     with TGIStandIn(ScriptedModel(lambda prompt: seen.append(prompt) or varied_reply(prompt), bos="<s>")) as server:
         uncorrected(TGI(server.url)).invoke("hello")
-    assert [prompt.count("<s>") for prompt in seen] == [1] * 5
+    assert [prompt.count("<s>") for prompt in seen if "hello" in prompt] == [1] * 5
 
 
-def test_a_model_without_a_template_gets_plain_text():
-    with TGIStandIn(ScriptedModel(varied_reply, template=None)) as server:
+def test_a_base_model_gets_plain_text(tmp_path):
+    with TGIStandIn(ScriptedModel(varied_reply, template=None, base=True), model_id=str(tmp_path)) as server:
         triage = uncorrected(TGI(server.url))
         triage.invoke("hello")
     assert {each.body["inputs"] for each in generations(server)} == set(triage.render("hello"))
@@ -125,7 +125,7 @@ def test_a_pickled_classifier_works_after_use():
 
 
 def test_a_model_swapped_behind_the_url_is_noticed(monkeypatch):
-    monkeypatch.setattr("langchain_bayespe.backends.connection._RECHECK_SECONDS", 0)
+    monkeypatch.setattr("langchain_bayespe.backends.remote.watch._NAMED_SECONDS", 0)
     with tgi_server() as server:
         triage = classifier(TGI(server.url)).fit(["a", "b"], ["sales", "billing"])
         server.model_id = "other/model"

@@ -1,5 +1,6 @@
 """The public face of the local back end. Nothing here imports torch until a model is used."""
 
+import asyncio
 import copy
 import os
 from collections.abc import Callable
@@ -59,7 +60,7 @@ class Transformers(ExactBackend):
             for package in ("torch", "transformers"):
                 if find_spec(package) is None:
                     raise ModuleNotFoundError(name=package)
-        self._name, self._dtype = os.fspath(name_or_folder), dtype
+        self._name, self._dtype, self._device, self._automatic = os.fspath(name_or_folder), dtype, device, ""
         self._load: Callable[[str | torch.dtype], LoadedModel] = partial(_load, self._name, device, revision)
         self._loaded: LoadedModel | None = None
         self._batchers: PerProcess[Batcher] = PerProcess()
@@ -81,9 +82,11 @@ class Transformers(ExactBackend):
     async def write(self, request: str, max_tokens: int) -> str:
         return await self._batcher.write(request, max_tokens)
 
-    def matching(self, identity: ModelIdentity) -> "Transformers":
-        wanted = identity.precision
-        if self._dtype != "auto" or wanted is None or (self._loaded and self._loaded.identity.precision == wanted):
+    async def resolve(self, fitted: ModelIdentity | None = None) -> "Transformers":
+        if self._dtype != "auto" or not (wanted := fitted and fitted.precision):
+            return self
+        self._automatic = self._automatic or await asyncio.to_thread(_automatic_precision, self._device)
+        if wanted == self._automatic:
             return self
         if wanted not in self._in_precision:  # A twin, since other classifiers may rely on this one's precision.
             self._in_precision[wanted] = twin = copy.deepcopy(self)
@@ -112,6 +115,12 @@ def _load(name: str, device: "str | torch.device", revision: str | None, dtype: 
     from langchain_bayespe.backends.local.loading import load
 
     return load(name, dtype, device, revision)
+
+
+def _automatic_precision(device: "str | torch.device") -> str:
+    from langchain_bayespe.backends.local.hardware import choose_device, choose_dtype, dtype_name
+
+    return dtype_name(choose_dtype("auto", choose_device(device)))
 
 
 def _borrow(model: "PreTrainedModel", tokenizer: "PreTrainedTokenizerBase", _: object) -> "LoadedModel":

@@ -14,7 +14,7 @@ from langchain_bayespe.backends.local.packed import PackedRunner
 from langchain_bayespe.backends.local.plain import run_plain
 from langchain_bayespe.backends.local.query import Outcomes, Query, Request
 from langchain_bayespe.backends.local.seq2seq import Seq2SeqRunner
-from langchain_bayespe.backends.reading import Reading
+from langchain_bayespe.backends.reading import Reading, Usage
 from langchain_bayespe.errors import ModelError
 from langchain_bayespe.prompts.prompt import Prompt
 
@@ -97,4 +97,5 @@ class Engine:
         mass = min(1.0, math.fsum(map(math.exp, scores)))
         # An encoder-decoder's prefill is encoder input, so its reply can't be read on.
         read_on = query.likeliest_probability if self.identity.continues else 0.0
-        return Reading(scores, mass, self._encoder.decode(query.likeliest_token), said_probability=read_on)
+        said = self._encoder.decode(query.likeliest_token)
+        return Reading(scores, mass, said, said_probability=read_on, usage=Usage(len(query.tokens), 1))

@@ -30,7 +30,8 @@ class KeyValueStore:
             grown = states.new_empty(slot_count * 3 // 2, *states.shape[1:])
             grown[: len(layer)] = layer
             layer = self._layers[module] = grown
-        return layer.index_copy_(0, slots.to(layer.device), states)
+        layer[slots.to(layer.device)] = states  # Not index_copy_, which MPS lacks in older versions of torch.
+        return layer
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,41 +1,30 @@
 """What all models behind requests have in common."""
 
+import copy
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, cast
+from typing import Any, Self, TypeVar
+from weakref import WeakMethod
 
 from langchain_core.rate_limiters import BaseRateLimiter, InMemoryRateLimiter
 
 from langchain_bayespe.backends.base import Backend
-from langchain_bayespe.backends.connection import Connection
 from langchain_bayespe.backends.identity import ModelIdentity
 from langchain_bayespe.backends.reading import Reading
-from langchain_bayespe.backends.remote.limiter import Limiter
+from langchain_bayespe.backends.remote.limiter import Limiter, Limits, Request
 from langchain_bayespe.backends.remote.samples import count_votes, read_sample
-from langchain_bayespe.backends.remote.tokens import Position
+from langchain_bayespe.backends.remote.tokens import Question, Reply
 from langchain_bayespe.backends.remote.top_tokens import read_top_tokens
 from langchain_bayespe.errors import ConfigurationError
 from langchain_bayespe.prompts.prompt import Prompt
-from langchain_bayespe.running.loop import together
+from langchain_bayespe.running.loop import PerProcess, together
 from langchain_bayespe.task.labels import start_alike
 
-_SECONDS = ("timeout", "deadline")
+T = TypeVar("T")
+
 _LIMITER_SETTINGS = ("requests_per_second", "check_every_n_seconds", "max_bucket_size")
-
-
-class RemoteConnection(Connection):
-    """A connection whose requests all pass one limiter."""
-
-    def __init__(self, backend: "RemoteBackend") -> None:
-        super().__init__(backend)
-        self.limiter = Limiter(self.backend)
-
-    def _stale_before(self) -> float:
-        return max(super()._stale_before(), self.limiter.resumed_at)
-
-    async def _identify(self) -> ModelIdentity:
-        return await self.limiter.send(self.backend.identify, identifying=True)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -43,13 +32,13 @@ class RemoteBackend(Backend):
     """A model behind requests, which lists its likeliest tokens."""
 
     timeout: float = 30.0
-    """Seconds that one attempt at a request may take."""
+    """Seconds that one attempt at a request may take, not counting its wait behind our earlier requests."""
 
-    deadline: float = 120.0
-    """Seconds that a request may take with all its retries."""
+    deadline: float | None = None
+    """Seconds that a request may take with all its retries: by default four timeouts."""
 
     max_concurrency: int | None = None
-    """Requests in flight across all callers: by default 64 a server, and never more than it takes."""
+    """The most requests in flight across all callers. Below it, their number adapts to the server."""
 
     rate_limiter: BaseRateLimiter | None = None
     """Asked before every attempt."""
@@ -57,14 +46,18 @@ class RemoteBackend(Backend):
     def __post_init__(self) -> None:
         for name, above in {"timeout": 0, "deadline": 0, "max_concurrency": 0, "top_tokens": 1}.items():
             limit = getattr(self, name, None)
-            if not (limit > above if isinstance(limit, int | float) else limit is None and name not in _SECONDS):
+            if not (limit > above if isinstance(limit, int | float) else limit is None and name != "timeout"):
                 raise ConfigurationError(f"{name} must be a number above {above}; got {limit!r}.")
+        self._reader = 2
+        self._limiters: PerProcess[Limiter] = PerProcess()
+        self._resolved: dict[int, RemoteBackend | None] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         # LangChain's limiter holds a lock, so its settings travel instead.
+        state = vars(self) | {"_resolved": {reader: None for reader, found in self._resolved.items() if found is None}}
         if type(self.rate_limiter) is InMemoryRateLimiter:
-            return vars(self) | {"rate_limiter": {name: getattr(self.rate_limiter, name) for name in _LIMITER_SETTINGS}}
-        return vars(self)
+            state["rate_limiter"] = {name: getattr(self.rate_limiter, name) for name in _LIMITER_SETTINGS}
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -73,26 +66,77 @@ class RemoteBackend(Backend):
 
     @property
     def capacity(self) -> int:
-        """The most requests to have in flight."""
-        return self.max_concurrency or 64
-
-    def _connect(self) -> Connection:
-        return RemoteConnection(self)
+        return self.limiter.capacity
 
     @property
-    def _limiter(self) -> Limiter:
-        return cast(RemoteConnection, self.connection).limiter
+    def limiter(self) -> Limiter:
+        """This process's."""
+        return self._limiters.get(self._new_limiter)
+
+    def _new_limiter(self) -> Limiter:
+        limits = Limits(self.timeout, self.deadline, self.max_concurrency, self.rate_limiter)
+        ping = WeakMethod(self._ping)
+        return Limiter(self._replica_urls, limits, lambda url: ping()(url))  # type: ignore[misc]
+
+    @property
+    def _replica_urls(self) -> Sequence[str]:
+        return [repr(self)]
+
+    @property
+    def _limit_settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in Limits._fields}
+
+    async def resolve(self, fitted: ModelIdentity | None = None) -> "RemoteBackend":
+        reader = fitted.reader if fitted else self._reader
+        if reader not in self._resolved:
+            found = (
+                await self.connection.work.join("resolve", self._recognise)
+                if reader == self._reader
+                else self._with_reader(reader)
+            )
+            self._resolved[reader] = None if found is self else found
+        return self._resolved[reader] or self
+
+    async def _recognise(self) -> "RemoteBackend":
+        """The back end for the kind of server that is really there."""
+        return self
+
+    def _with_reader(self, reader: int) -> Self:
+        """A twin for a fit of format 1, which is asked and read just as it was then."""
+        twin = copy.copy(self)
+        twin._reader, twin._resolved, twin._limiters = reader, {reader: None}, PerProcess()
+        twin.rate_limiter = self.rate_limiter
+        vars(twin).pop("_connections", None)
+        return twin
+
+    @abstractmethod
+    async def next_tokens(self, url: str, question: Question) -> Reply:
+        """One attempt at the positions that follow: one, or several if the reply can't be continued."""
+
+    async def sample(self, url: str, prompt: Prompt) -> str:
+        """One attempt at a sampled reply, from a model whose identity has `samples`."""
+        raise NotImplementedError
+
+    async def spells(self, label: str) -> bool:
+        """Whether the label's tokens are whole characters, so that they can be read as text."""
+        return label.isascii()
+
+    async def _ping(self, url: str) -> object:
+        prompt, identity = Prompt(("Hello",), "Answer:"), self.connection.latest
+        return await (
+            self.sample(url, prompt) if identity.samples else self.next_tokens(url, Question(identity, prompt))
+        )
+
+    async def _send(self, request: Request[T]) -> T:
+        return await self.limiter.send(request)
 
     async def score(self, prompt: Prompt, labels: tuple[str, ...], identity: ModelIdentity) -> Reading:
-        send = self._limiter.send
         if identity.samples:
-            replies = await together(send(partial(self.sample, prompt)) for _ in range(identity.samples))
-            return count_votes([read_sample(reply, labels) for reply in replies])
+            replies = await together(self._send(partial(self.sample, prompt=prompt)) for _ in range(identity.samples))
+            return count_votes([read_sample(reply, labels, identity.reader) for reply in replies])
         return await read_top_tokens(
-            lambda reply: send(partial(self.next_tokens, prompt, reply, labels)),
-            labels,
-            lead=prompt.label_lead,
-            model=identity,
+            lambda question: self._send(partial(self.next_tokens, question=question)),
+            Question(identity, prompt, labels),
         )
 
     async def needs_codes(self, labels: tuple[str, ...]) -> bool:
@@ -101,16 +145,4 @@ class RemoteBackend(Backend):
             return False
         if not identity.continues and start_alike(labels):
             return True
-        return not all(await together(self._limiter.send(partial(self.spells, label)) for label in foreign))
-
-    @abstractmethod
-    async def next_tokens(self, prompt: Prompt, reply: str, labels: tuple[str, ...]) -> list[Position]:
-        """The positions that follow the prefill and `reply`: one, or several if it can't continue."""
-
-    async def sample(self, prompt: Prompt) -> str:
-        """One sampled reply, from a model whose identity has `samples`."""
-        raise NotImplementedError
-
-    async def spells(self, label: str) -> bool:
-        """Whether the label's tokens are whole characters, so that they can be read as text."""
-        return label.isascii()
+        return not all(await together(map(self.spells, foreign)))

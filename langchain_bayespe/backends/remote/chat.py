@@ -2,20 +2,26 @@
 
 import re
 from collections.abc import Container, Mapping
-from dataclasses import KW_ONLY, dataclass
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from langchain_core import exceptions
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableBinding
+from pydantic import SecretStr
 
 from langchain_bayespe.backends.identity import ModelIdentity
 from langchain_bayespe.backends.remote.base import RemoteBackend
+from langchain_bayespe.backends.remote.hosted import NO_COMPRESSION, is_openrouter
 from langchain_bayespe.backends.remote.http import failure, masked
-from langchain_bayespe.backends.remote.logprobs import CLOSED_REPLY_TOKENS, parse_logprobs
-from langchain_bayespe.backends.remote.tokens import Position
+from langchain_bayespe.backends.remote.logprobs import CLOSED_REPLY_TOKENS, THINKING_TOKENS, parse_logprobs
+from langchain_bayespe.backends.remote.ollama import Ollama
+from langchain_bayespe.backends.remote.openai import OpenAICompatible
+from langchain_bayespe.backends.remote.recognising import own_protocol
+from langchain_bayespe.backends.remote.tokens import Question, Reply
 from langchain_bayespe.errors import ConfigurationError, InputTooLongError, ModelError, TransientError
 from langchain_bayespe.prompts.prompt import Prompt
 from langchain_bayespe.running import loop
@@ -36,6 +42,17 @@ _DISTORTING = (
     "stop",
     "max_completion_tokens",
 )
+_NOT_FOR_A_LABEL = (
+    "tools",
+    "tool_choice",
+    "parallel_tool_calls",
+    "functions",
+    "function_call",
+    "response_format",
+    "format",
+)
+_RESPONSES_ONLY = ("include", "truncation", "context_management")
+_RUNNING_OPTIONS = ("num_ctx", "num_gpu", "num_thread")
 _PASSED_ON = ("extra_body", "model_kwargs")
 _REPLY_LENGTH = ("max_tokens", "num_predict", "max_output_tokens")
 _SAMPLE_TOKENS = 32
@@ -67,6 +84,8 @@ class ChatModel(RemoteBackend):
     top_tokens: int = 20
     """How many tokens to ask for. Lower it for a provider whose cap is lower."""
 
+    traces_itself = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         llm, bound = (self.llm.bound, self.llm.kwargs) if isinstance(self.llm, RunnableBinding) else (self.llm, {})
@@ -80,7 +99,8 @@ class ChatModel(RemoteBackend):
         if not self.samples:
             wanted |= {"logprobs": True, "top_logprobs": self.top_tokens}
         settings = {
-            **dict.fromkeys(_DISTORTING),
+            **dict.fromkeys((*_DISTORTING, *_NOT_FOR_A_LABEL)),
+            "n": fields["n"].default if "n" in fields else None,
             **dict.fromkeys(_REPLY_LENGTH, _SAMPLE_TOKENS if self.samples else CLOSED_REPLY_TOKENS),
             **wanted,
             "cache": False,  # LangChain's cache would give every sample the same reply.
@@ -89,7 +109,11 @@ class ChatModel(RemoteBackend):
             "rate_limiter": None,  # The limiter asks it instead, outside the timeout.
         }
         if not self.samples:
-            settings["use_responses_api"] = False
+            settings |= {"use_responses_api": False, **dict.fromkeys(_RESPONSES_ONLY)}
+            if "use_responses_api" in fields:
+                settings |= {"reasoning": None, "reasoning_effort": _effort(llm)}
+        if "openrouter_api_base" in fields:
+            settings["plugins"] = NO_COMPRESSION
         if "top_logprobs" not in fields and "max_output_tokens" in fields and not self.samples:
             settings["logprobs"] = self.top_tokens  # Vertex AI takes the count here.
         if fields.get("reasoning") and "num_predict" in fields:
@@ -97,8 +121,11 @@ class ChatModel(RemoteBackend):
         self.rate_limiter = self.rate_limiter or llm.rate_limiter
         changes = {name: value for name, value in settings.items() if name in fields}
         changes |= _without(settings, {name: getattr(llm, name) for name in _PASSED_ON if name in fields})
+        self._original = llm
         self._llm = llm.model_copy(update=changes | _client_without_retries(llm))
         self._arguments = _without(settings, bound)
+        if is_openrouter(getattr(llm, "openai_api_base", None) or ""):
+            self._arguments["extra_body"] = {**(changes.get("extra_body") or {}), "plugins": NO_COMPRESSION}
         if not self.samples and "logprobs" not in fields:
             self._arguments |= {"logprobs": True, "top_logprobs": self.top_tokens}
 
@@ -132,24 +159,56 @@ class ChatModel(RemoteBackend):
             top_tokens=None if self.samples else self.top_tokens,
             samples=self.samples,
             continues=False,
+            reader=self._reader,
         )
 
-    async def next_tokens(self, prompt: Prompt, reply: str, labels: tuple[str, ...]) -> list[Position]:
-        metadata = (await self._invoke(prompt)).response_metadata
-        return parse_logprobs(metadata.get("logprobs") or metadata.get("logprobs_result"))
+    async def _recognise(self) -> RemoteBackend:
+        """Ollama and TGI are better asked through their own APIs, which neither cut a prompt nor lose the prefill."""
+        llm: Any = self._original
+        if self.samples:
+            return self
+        if "num_predict" in type(llm).model_fields and "base_url" in type(llm).model_fields:
+            options = {name: value for name in _RUNNING_OPTIONS if (value := getattr(llm, name, None)) is not None}
+            headers = (llm.client_kwargs or {}).get("headers")
+            limits = self._limit_settings
+            if self.timeout == ChatModel.timeout:
+                limits["timeout"] = Ollama.timeout
+            return Ollama(self._name, llm.base_url, options=options, headers=headers, **limits)
+        if url := getattr(llm, "openai_api_base", None):
+            key = llm.openai_api_key if isinstance(llm.openai_api_key, SecretStr) else None
+            with suppress(ConfigurationError):  # A URL that only the provider's client can use.
+                direct = OpenAICompatible(
+                    url, self._name, api_key=key, headers=llm.default_headers, **self._limit_settings
+                )
+                if kind := await own_protocol(direct):
+                    return await replace(direct, server=cast(Any, kind)).resolve()
+        return self
 
-    async def sample(self, prompt: Prompt) -> str:
-        return str((await self._invoke(prompt)).text)
+    async def next_tokens(self, url: str, question: Question) -> Reply:
+        metadata = (await self._invoke(question.prompt)).response_metadata
+        return Reply(parse_logprobs(metadata.get("logprobs") or metadata.get("logprobs_result")))
+
+    async def sample(self, url: str, prompt: Prompt) -> str:
+        llm, reply = self._llm, await self._invoke(prompt)
+        spent_on_thinking = not re.sub(r"(?s)<think>.*?(</think>|$)", "", reply.text).strip()
+        roomier = {name: THINKING_TOKENS for name in _REPLY_LENGTH if getattr(llm, name, None) == _SAMPLE_TOKENS}
+        if spent_on_thinking and roomier and self._reader > 1:
+            self._llm = self._llm.model_copy(update=roomier)
+            reply = await self._invoke(prompt)
+        return str(reply.text)
 
     async def _invoke(self, prompt: Prompt) -> AIMessage:
         from anyio import CapacityLimiter, to_thread
 
         # On a thread, because the model's async client belongs to the caller's event loop.
-        invoke = partial(self._llm.invoke, prompt.closed_messages, off_stream(), **self._arguments)
-        threads = self._threads.get(lambda: CapacityLimiter(self.capacity))
+        llm, threads = self._llm, self._threads.get(lambda: CapacityLimiter(self.capacity))
+        invoke = partial(llm.invoke, prompt.closed_messages, off_stream(), **self._arguments)
         try:
             return await to_thread.run_sync(invoke, abandon_on_cancel=True, limiter=threads)
         except Exception as error:
+            if _status(error) == 400 and "temperature" in str(error) and getattr(llm, "temperature", None) is not None:
+                self._llm = self._llm.model_copy(update={"temperature": None})
+                return await self._invoke(prompt)
             raise self._translated(error) from None  # A provider's error may quote the key.
 
     def _translated(self, error: Exception) -> Exception:
@@ -157,7 +216,7 @@ class ChatModel(RemoteBackend):
         for _, setting in self._llm:
             if hasattr(setting, "get_secret_value"):
                 said = masked(said, setting)
-        status = getattr(error, "status_code", None)
+        status = _status(error)
         if isinstance(error, exceptions.ContextOverflowError):
             return InputTooLongError(f"The prompt is too long for the model; shorten or split the input. {said}")
         if "logprobs" in said and not self.samples and status in (None, 400, 403, 422):
@@ -167,10 +226,29 @@ class ChatModel(RemoteBackend):
                 "ChatModel(llm, samples=10)."
             )
         if isinstance(status, int):
+            if status == 400 and "max_completion_tokens" in said:
+                said += " Use OpenAICompatible, which finds the name that this server has for the token limit."
             return failure(repr(self), status, said, getattr(getattr(error, "response", None), "headers", {}))
         if getattr(error, "is_retryable", False) or isinstance(error, ConnectionError | TimeoutError):
-            return TransientError(f"{self!r} failed: {said}")
+            return TransientError(f"{self!r} failed: {said}", unreachable="Connect" in type(error).__name__)
         return ModelError(f"{self!r} failed: {said}")
+
+
+def _status(error: BaseException) -> int | None:
+    """The HTTP status, wherever OpenAI's, Google's or AWS's client keeps it."""
+    response = getattr(error, "response", None)
+    if isinstance(response, dict):
+        throttled = "Throttl" in response.get("Error", {}).get("Code", "")
+        return 429 if throttled else response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    for status in (getattr(error, "status_code", None), getattr(error, "code", None)):
+        if isinstance(status, int) and 400 <= status < 600:
+            return int(status)
+    return _status(error.__cause__) if error.__cause__ else None
+
+
+def _effort(llm: BaseChatModel) -> str | None:
+    """How hard the model is told to think, as the one API of OpenAI's that gives log-probabilities takes it."""
+    return (getattr(llm, "reasoning", None) or {}).get("effort") or getattr(llm, "reasoning_effort", None)
 
 
 def _without(names: Container[str], arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -26,6 +26,11 @@ _TOO_LONG = re.compile(
     r"must have less than|`inputs` tokens \+|context (length|size|window)|maximum model length|too long",
     re.IGNORECASE,
 )
+_SPENT = re.compile(
+    r"insufficient_quota|insufficient (credits|balance)|budget has been exceeded|credit balance", re.IGNORECASE
+)
+# A header as short as "600" is no key, and masking it would garble the message.
+_LONGEST_HARMLESS = 3
 _sessions: "loop.PerProcess[aiohttp.ClientSession]" = loop.PerProcess()
 
 
@@ -55,40 +60,48 @@ def masked(text: str, key: SecretStr | None) -> str:
 def failure(source: str, status: int, body: str, headers: Mapping[str, str]) -> BayesPEError:
     """The error that an HTTP status stands for."""
     said = f"{source} answered {status}: {body.strip()[:500]}"
+    if _SPENT.search(body):
+        return RequestRefusedError(f"{said} Its quota or credit is spent, so trying again won't help.", status)
     if status in (408, 424, 429) or (status >= 500 and status != 501):
-        wait = headers.get("retry-after", "")
+        wait = str(headers.get("retry-after", ""))
         return TransientError(said, busy=status == 429, wait=float(wait) if wait.isdigit() else 0.0)
     if status == 413 or _TOO_LONG.search(body):
         return InputTooLongError(f"The prompt is too long for the model; shorten or split the input. {said}")
+    if "logprobs" in body and status == 403:
+        remedy = "Use a model or a plan that gives them, or sample with ChatModel(llm, samples=10)."
+        return RequestRefusedError(f"{said} It doesn't allow log-probabilities. {remedy}", status)
     if status in (401, 403):
         return RequestRefusedError(f"{source} answered {status}. Pass a key that it accepts.", status)
     if status == 404:
-        said += " Check the model's name and the URL: TGI's has no path, and an OpenAI-style one usually ends in /v1."
+        said += " Check the model's name and the URL, which usually ends in /v1 for an OpenAI-style server."
     return RequestRefusedError(said, status)
 
 
-async def request_json(url: str, key: SecretStr | None, body: Any = None) -> Any:
-    """POST the body as JSON, or GET when there is none, and parse the reply."""
+async def request_json(url: str, headers: Mapping[str, SecretStr], body: Any = None) -> tuple[Any, Mapping[str, str]]:
+    """POST the body as JSON, or GET when there is none. Returns the parsed reply and its headers."""
     import aiohttp
 
-    secret = key.get_secret_value() if key else ""
     try:
         async with _sessions.get(_session).request(
             "GET" if body is None else "POST",
             url,
             json=body,
-            headers={"Authorization": f"Bearer {secret}"} if secret else None,
+            headers={name: value.get_secret_value() for name, value in headers.items()},
             proxy=_proxy(url),
             allow_redirects=False,
         ) as response:
             content = await response.read()
     except aiohttp.ClientError as error:
+        unreachable = isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
         # The cause's repr holds the request's headers.
-        raise TransientError(f"{url} could not be reached: {error}") from None
+        raise TransientError(f"{url} could not be reached: {error}", unreachable=unreachable) from None
     if response.status >= 300:
-        raise failure(url, response.status, masked(content.decode(errors="replace"), key), response.headers)
+        said = content.decode(errors="replace")
+        for secret in (value.get_secret_value().removeprefix("Bearer ") for value in headers.values()):
+            said = said.replace(secret, "***") if len(secret) > _LONGEST_HARMLESS else said
+        raise failure(url, response.status, said, response.headers)
     try:
-        return json.loads(content)
+        return json.loads(content), response.headers
     except ValueError:
         raise ModelError(f"{url} did not answer in JSON. Check that the URL is the model server's.") from None
 

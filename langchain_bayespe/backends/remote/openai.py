@@ -1,26 +1,36 @@
 """Servers with OpenAI's chat API: vLLM, SGLang, llama.cpp and OpenAI itself."""
 
 import os
+import re
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal, get_args
 
 from pydantic import SecretStr
 
 from langchain_bayespe.backends.identity import ModelIdentity
-from langchain_bayespe.backends.remote.http import as_secret, masked, request_json
-from langchain_bayespe.backends.remote.logprobs import CLOSED_REPLY_TOKENS, parse_logprobs
-from langchain_bayespe.backends.remote.server import ServerBackend
-from langchain_bayespe.backends.remote.tokens import Position
+from langchain_bayespe.backends.reading import Usage
+from langchain_bayespe.backends.remote.base import RemoteBackend
+from langchain_bayespe.backends.remote.hosted import Dialect
+from langchain_bayespe.backends.remote.http import as_secret, masked
+from langchain_bayespe.backends.remote.logprobs import after_thinking, parse_logprobs, starts_thinking
+from langchain_bayespe.backends.remote.ollama import Ollama
+from langchain_bayespe.backends.remote.recognising import own_protocol
+from langchain_bayespe.backends.remote.server import PROBES, ServerBackend
+from langchain_bayespe.backends.remote.tgi import TGI
+from langchain_bayespe.backends.remote.tokens import Position, Question, Reply
 from langchain_bayespe.errors import ConfigurationError, ModelError, RequestRefusedError
-from langchain_bayespe.prompts.prompt import Prompt
 from langchain_bayespe.task.labels import spelling_key
+
+Server = Literal["vllm", "sglang", "llamacpp", "tgi", "ollama", "openai"]
 
 # The servers that can continue a reply, by the `owned_by` of their models, and how many tokens to ask of each.
 _TOP_TOKENS = {"vllm": 20, "sglang": 100, "llamacpp": 100}
 _USUAL_CAP = 20
 _MAX_EXACT_TOKENS = 128
+_MAX_ADAPTATIONS = 4
 
 
 @dataclass(eq=False, repr=False)
@@ -28,7 +38,8 @@ class OpenAICompatible(ServerBackend):
     """A server with OpenAI's chat API.
 
     vLLM, SGLang and llama.cpp are recognised: their replies are prefilled, their thinking is turned off,
-    and vLLM is asked for the labels' exact scores. Any other server gets only what OpenAI accepts.
+    and vLLM is asked for the labels' exact scores. TGI and Ollama are asked through their own APIs. Any other
+    server gets only what OpenAI accepts, and less where it refuses a parameter.
 
     Example:
         ```python
@@ -52,40 +63,108 @@ class OpenAICompatible(ServerBackend):
     top_tokens: int | None = None
     """How many tokens to ask for: by default 100 where the server has no cap, and otherwise 20."""
 
-    _kind: str = field(default="", init=False)
-    _name: str = field(default="", init=False)
-    _token_ids: dict[str, list[int]] = field(default_factory=dict, init=False)
+    server: Server | None = None
+    """What is behind a proxy that hides it, such as LiteLLM. `"openai"` keeps to what OpenAI accepts."""
+
+    prefill: bool | None = None
+    """Whether to write the start of the model's reply; by default wherever a probe finds that it works."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._serve_from(self.base_url)
         self.api_key = as_secret(self.api_key)
+        if self.server not in (None, *get_args(Server)):
+            raise ConfigurationError(f"server must be one of {get_args(Server)}; got {self.server!r}.")
+        self._kind = ""
+        self._dialect = Dialect.of(self._urls[0])
+        self._token_ids: dict[str, list[int]] | None = None
 
-    @property
-    def _cap(self) -> int:
-        return self.top_tokens or _TOP_TOKENS.get(self._kind, _USUAL_CAP)
+    async def _recognise(self) -> RemoteBackend:
+        cards = await self._ask_replicas(self._model_card)
+        known = self.server or next(iter(cards.values())).get("owned_by") in _TOP_TOKENS
+        match self.server if known else await own_protocol(self):
+            case "tgi":
+                return TGI(self.roots, top_tokens=self.top_tokens or TGI.top_tokens, **self._shared_settings)
+            case "ollama":
+                return Ollama(self.model, self.roots, **self._shared_settings)
+        return self
 
-    async def _inspect(self, url: str) -> tuple[ModelIdentity, int | None]:
+    async def _describe(self, url: str) -> tuple[ModelIdentity, int | None]:
         card = await self._model_card(url)
-        self._kind, self._name, self._token_ids = card.get("owned_by") or "", card["id"], {}
+        self._kind = self.server or card.get("owned_by") or ""
         revision, slots = None, None
-        if self._kind == "llamacpp":
+        if card.get("owned_by") == "llamacpp":
             # It names no quantisation, but the size of the weights tells them apart.
             revision = f"{card['meta']['size']} bytes" if card.get("meta") else None
-            slots = (await self._request(url, "/props", root=True)).get("total_slots")
+            slots = (await self._look_up(url, "//props")).get("total_slots")
         elif card.get("root") not in (None, card["id"]):
             revision = card["root"]  # The weights behind a served name.
-        continues = self._kind in _TOP_TOKENS
-        # Neither a path nor a size tells a fine-tuned model from its parent.
-        probes = await self._probes(url)
-        identity = ModelIdentity(
-            name=card["id"], revision=revision, top_tokens=self._cap, continues=continues, probes=probes
-        )
-        return identity, slots
+        cap = self.top_tokens or _TOP_TOKENS.get(self._kind, _USUAL_CAP)
+        continues = self._kind in _TOP_TOKENS if self.prefill is None else self.prefill
+        return ModelIdentity(name=card["id"], revision=revision, top_tokens=cap, continues=continues), slots
+
+    def _needs_probes(self, identity: ModelIdentity) -> bool:
+        """Neither a path nor a size tells a fine-tuned model from its parent."""
+        return True
+
+    async def _try_out(self, url: str, described: ModelIdentity) -> ModelIdentity:
+        identity, self._token_ids = described, None
+        if self._kind == "vllm":
+            self._token_ids = {}
+            try:
+                await self._tokenize(url, described.name, "Hello")
+            except RequestRefusedError:  # A proxy passes on only OpenAI's routes.
+                self._token_ids = None
+        if self._reader == 1:
+            return identity
+        if identity.continues and self.prefill is None and not await self._prefill_works(url, identity):
+            identity = identity.model_copy(update={"continues": False})
+        identity = await self._adapted(url, identity)
+        needs_mask = identity.continues and self._kind in ("vllm", "sglang") and self._token_ids is None
+        return identity.model_copy(update={"masks": needs_mask and await self._can_mask(url, identity)})
+
+    async def _adapted(self, url: str, identity: ModelIdentity) -> ModelIdentity:
+        """Ask until the server accepts the request, and leaves room for a model that thinks first."""
+        for _ in range(_MAX_ADAPTATIONS):
+            try:
+                choice, _usage = await self.limiter.send(
+                    partial(self._chat, question=Question(identity, PROBES[0])), to=url
+                )
+            except RequestRefusedError as refusal:
+                if not (adapted := self._dialect.adapted(refusal, identity.top_tokens or _USUAL_CAP)):
+                    raise
+                self._dialect, identity = adapted[0], identity.model_copy(update={"top_tokens": adapted[1]})
+            else:
+                self._dialect = self._dialect._replace(thinks=not identity.continues and starts_thinking(choice))
+                break
+        return identity
+
+    async def _prefill_works(self, url: str, identity: ModelIdentity) -> bool:
+        """Servers refuse a prefill, ignore it, or put it inside a think block that the template has opened."""
+        identity = identity.model_copy(update={"top_tokens": 2})
+        questions = [
+            Question(identity, PROBES[0]),
+            Question(identity, PROBES[-1]),
+            Question(identity, PROBES[-1], reply=" a big"),
+        ]
+        try:
+            (first, one), (_, other), (_, longer) = [
+                await self.limiter.send(partial(self._chat, question=each), to=url) for each in questions
+            ]
+        except RequestRefusedError as refusal:
+            return not re.search(r"prefill|continue|final message|assistant|template", str(refusal), re.IGNORECASE)
+        if starts_thinking(first) or one != other == longer:
+            return False
+        if self._token_ids is not None:
+            with suppress(RequestRefusedError, LookupError, TypeError):
+                body = self._conversation(questions[0]) | {"model": identity.name, "return_token_strs": True}
+                text = "".join((await self._look_up(url, "//tokenize", body))["token_strs"])
+                return text.count("<think>") <= text.count("</think>")
+        return True
 
     async def _model_card(self, url: str) -> dict[str, Any]:
         try:
-            listing = await self._request(url, "/models")
+            listing = await self._look_up(url, "/models")
         except RequestRefusedError:
             if self.model is None:
                 raise
@@ -99,72 +178,92 @@ class OpenAICompatible(ServerBackend):
             raise ConfigurationError(f"{url} has several models. Pass model= as one of {list(cards)[:20]}.")
         return dict(cards.get(self.model, {"id": self.model}))
 
-    async def _next_tokens(self, url: str, prompt: Prompt, reply: str, labels: tuple[str, ...]) -> list[Position]:
-        body: dict[str, Any] = {
-            "model": self._name,
-            "temperature": 0,
-            "logprobs": True,
-            "top_logprobs": self._cap,
-        }
-        if self._kind in _TOP_TOKENS:
-            body |= {
-                "messages": [*prompt.messages, {"role": "assistant", "content": prompt.prefill + reply}],
-                "max_tokens": 1,
-                "continue_final_message": True,
-                "add_generation_prompt": False,
-                "chat_template_kwargs": {"enable_thinking": False},
-            }
-        else:
-            body |= {"messages": prompt.closed_messages, "max_tokens": CLOSED_REPLY_TOKENS}
-        if (
-            self._kind == "vllm"
-            and 1 < len(ids := await self._exact_ids(url, prompt, reply, labels)) <= _MAX_EXACT_TOKENS
+    def _conversation(self, question: Question) -> dict[str, Any]:
+        prompt = question.prompt
+        no_thinking = {"chat_template_kwargs": {"enable_thinking": False}} if self._kind in _TOP_TOKENS else {}
+        if not question.model.continues:
+            return {"messages": prompt.closed_messages} | no_thinking
+        messages = [*prompt.messages, {"role": "assistant", "content": prompt.prefill + question.reply}]
+        return {"messages": messages, "continue_final_message": True, "add_generation_prompt": False} | no_thinking
+
+    async def _chat(self, url: str, question: Question) -> tuple[dict[str, Any], Usage]:
+        model = question.model
+        fields = self._dialect.fields(top_tokens=model.top_tokens, max_tokens=1 if model.continues else None)
+        body = {"model": model.name} | fields | self._conversation(question)
+        if question.mask:
+            body |= (
+                {"structured_outputs": {"regex": question.mask}} if self._kind == "vllm" else {"regex": question.mask}
+            )
+        elif (
+            model.continues
+            and not model.masks
+            and 1 < len(ids := await self._exact_ids(url, question)) <= _MAX_EXACT_TOKENS
         ):
             body["logprob_token_ids"] = ids
-        if self._kind == "llamacpp":
+        if self._kind == "llamacpp" and model.continues:
             # It drops the logprobs when it generates part of a character. The bias leaves them raw.
             body["logit_bias"] = {"a": 100}
-        answer = await self._request(url, "/chat/completions", body)
+        return await self._complete(url, body)
+
+    async def _complete(self, url: str, body: dict[str, Any]) -> tuple[dict[str, Any], Usage]:
+        answer, _ = await self._post(url, "/chat/completions", {**body, **(self.extra_body or {})})
         match answer:
-            case {"choices": [{**choice}, *_]}:
-                positions = parse_logprobs(choice.get("logprobs"))
-                if self._kind in _TOP_TOKENS and (top := positions[0].top):
-                    return [Position(top[0][0], top)]
-                return positions
+            case {"choices": [dict(choice), *_]}:
+                counts = answer.get("usage") or {}
+                return choice, Usage(counts.get("prompt_tokens") or 0, counts.get("completion_tokens") or 0)
         raise ModelError(f"{url} answered with no choices: {masked(repr(answer), self._key(url)):.200}")
 
-    async def _write(self, url: str, request: str, max_tokens: int) -> str:
-        messages = [{"role": "user", "content": request}]
-        body = {"model": self._name, "messages": messages, "max_tokens": max_tokens, "temperature": 0}
-        return str((await self._request(url, "/chat/completions", body))["choices"][0]["message"]["content"] or "")
+    async def next_tokens(self, url: str, question: Question) -> Reply:
+        choice, usage = await self._chat(url, question)
+        positions = parse_logprobs(choice.get("logprobs"))
+        if question.model.continues and (top := positions[0].top):
+            return Reply([Position(top[0][0], top)], usage)
+        return Reply(after_thinking(positions) if self._dialect.thinks else positions, usage)
 
-    async def _exact_ids(self, url: str, prompt: Prompt, reply: str, labels: tuple[str, ...]) -> list[int]:
-        """The tokens that could come next in some spelling of a label."""
-        written = spelling_key(reply).lstrip("*`\"'")
+    async def _write(self, url: str, question: Question, max_tokens: int) -> str:
+        body = {"model": question.model.name, "messages": question.prompt.messages} | self._dialect.fields(
+            max_tokens=max_tokens
+        )
+        return str((await self._complete(url, body))[0]["message"]["content"] or "")
+
+    async def _exact_ids(self, url: str, question: Question) -> list[int]:
+        """The tokens that could come next in some spelling of a label, where vLLM's tokenizer can be asked."""
+        if self._token_ids is None:
+            return []
+        written = spelling_key(question.reply).lstrip("*`\"'")
         ids: set[int] = set()
-        for label in labels:
+        for label in question.labels:
             if spelling_key(label).startswith(written):
-                for text in {lead + each for lead in ("", prompt.label_lead) for each in _cases(label)}:
-                    tokens = self._token_ids.get(text) or await self.connection.work.join(
-                        (url, text), partial(self._tokenize, url, text)
-                    )
+                for text in {lead + each for lead in ("", question.prompt.label_lead) for each in _cases(label)}:
+                    tokenize = partial(self._tokenize, url, question.model.name, text)
+                    tokens = self._token_ids.get(text) or await self.connection.work.join((url, text), tokenize)
                     ids.update(tokens[1:] if written else tokens[:1])
         return sorted(ids)
 
-    async def _tokenize(self, url: str, text: str) -> list[int]:
-        body = {"model": self._name, "prompt": text, "add_special_tokens": False}
-        self._token_ids[text] = (await self._request(url, "/tokenize", body, root=True))["tokens"]
-        return self._token_ids[text]
+    async def _tokenize(self, url: str, model: str, text: str) -> list[int]:
+        body = {"model": model, "prompt": text, "add_special_tokens": False}
+        tokens: list[int] = (await self._look_up(url, "//tokenize", body))["tokens"]
+        if self._token_ids is not None:
+            self._token_ids[text] = tokens
+        return tokens
 
     async def spells(self, label: str) -> bool:
-        if self._kind != "llamacpp":
-            return await super().spells(label)
-        async with self._replica() as url:
-            tokens = await self._request(url, "/tokenize", {"content": label, "with_pieces": True}, root=True)
-        return all(isinstance(token["piece"], str) for token in tokens["tokens"])
+        with suppress(RequestRefusedError):
+            if self._kind == "llamacpp":
+                tokens = await self.ask_any("//tokenize", {"content": label, "with_pieces": True})
+                return all(isinstance(token["piece"], str) for token in tokens["tokens"])
+        return await super().spells(label)
 
-    async def _request(self, url: str, route: str, body: Any = None, *, root: bool = False) -> Any:
-        return await request_json((url.removesuffix("/v1") if root else url) + route, self._key(url), body)
+    def facts(self, identity: ModelIdentity) -> dict[str, str]:
+        exact = {"Masking": "not needed, as it gives the labels' exact scores"} if self._token_ids is not None else {}
+        return (
+            super().facts(identity)
+            | {
+                "Server": self._kind if self._kind in _TOP_TOKENS else "OpenAI-compatible",
+                "Chat template": "the server's",
+            }
+            | exact
+        )
 
     def _key(self, url: str) -> SecretStr | None:
         own_key = os.environ.get("OPENAI_API_KEY") if url == "https://api.openai.com/v1" else None

@@ -264,7 +264,7 @@ def test_another_retriever_or_chain_is_noticed(before, after, changed, tmp_path)
 @pytest.fixture
 def at_once(monkeypatch):
     monkeypatch.setattr("langchain_bayespe.running.recheck._LONGEST_PAUSE", 0)
-    monkeypatch.setattr("langchain_bayespe.backends.connection._RECHECK_SECONDS", 0)
+    monkeypatch.setattr("langchain_bayespe.backends.remote.watch._NAMED_SECONDS", 0)
 
 
 @pytest.mark.parametrize("kind", ["list", "vector store"])
