@@ -1,57 +1,53 @@
-"""Large label sets, and what TGI's default cap of 5 top tokens costs. The server is the stand-in."""
+"""Large label sets, and what a cap on top tokens costs. The server is the TGI stand-in, listing in bfloat16."""
 
-from os.path import commonprefix
+from contextlib import contextmanager
 
 import numpy as np
-import torch
-from transformers import DynamicCache
 
+from benchmarks.recorded_model import RecordedModel
 from benchmarks.tasks import SMALL, RememberedEmbeddings, classifier_for, command_line, draws, load_task, print_table
 from langchain_bayespe import TGI, Transformers
-from langchain_bayespe.backends.local.onednn import lay_out_weights
-from langchain_bayespe.stats import fit_combiner, metrics
-from tests.servers.models import RealModel, Scores
+from langchain_bayespe.stats import metrics
 from tests.servers.tgi import TGIStandIn
 
-
-class PrefixCachedModel(RealModel):
-    """Reuses the start of an earlier prompt, as TGI does, so that the run takes minutes and not hours."""
-
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
-        lay_out_weights(self.model.model, torch.float32)
-        self._caches = {}
-
-    @torch.inference_mode()
-    def predict(self, tokens: list[int]) -> Scores:
-        wording = tuple(tokens[:40])
-        earlier, cache = self._caches.pop(wording, ([], DynamicCache()))
-        shared = len(commonprefix([earlier, tokens[:-1]]))  # noqa: RUF071 (lists of tokens, not paths)
-        if shared < len(earlier):
-            cache.crop(shared - len(earlier))
-        hidden = self.model.model(torch.tensor([tokens[shared:]]), cache=cache).last_hidden_state
-        self._caches = dict([*self._caches.items()][-9:]) | {wording: (tokens, cache)}
-        logits = self.model.lm_head(hidden[0, -1]).double()
-        return Scores(range(len(logits)), logits.numpy(), logits.logsumexp(0).item())
+SERVERS = {
+    "Top 5, masked": (5, "masks"),
+    "Top 20, masked": (20, "masks"),
+    "Top 5": (5, "unlisted"),
+    "Top 10": (10, "unlisted"),
+    "Top 20": (20, "unlisted"),
+}
 
 
-def fitted_metrics(scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+@contextmanager
+def served(model: RecordedModel, cap: int, grammar: str):
+    with TGIStandIn(model, max_top_n_tokens=cap, grammar=grammar, bfloat16=True, record=False) as stand_in:
+        yield TGI(stand_in.url, timeout=300, max_concurrency=4)
+
+
+def measured(task, model, cache, rows: int) -> tuple[float, float, float]:
+    """NLL and accuracy after a fit, with all five prompts asked, and the requests that a prompt takes."""
     results = []
-    for fit, test in draws(len(y)):
-        probabilities = fit_combiner(scores[fit], y[fit]).predict_proba(scores[test])
-        results.append((metrics.nll(probabilities, y[test]), metrics.accuracy(probabilities, y[test])))
-    return np.mean(results, axis=0)
+    for fit, test in draws(rows):
+        classifier = classifier_for(task, model, cache, early_stop=False).fit(*task.rows(fit))
+        predictions = classifier.batch(task.rows(test)[0])
+        probabilities = np.array([list(each["probabilities"].values()) for each in predictions])
+        results.append((metrics.nll(probabilities, task.y[test]), metrics.accuracy(probabilities, task.y[test])))
+    fresh = classifier_for(task, model, cache, method="uniform")
+    return *np.mean(results, axis=0), np.mean([each["calls"] for each in fresh.batch(task.inputs[:rows])]) / 5
 
 
-def cost_of_the_cap(arguments, local, server) -> None:
-    table = []
-    for name in ("trec", "dbpedia", "clinc"):
+def cost_of_the_cap(arguments, model: RecordedModel) -> None:
+    local, table = Transformers(SMALL, dtype="float32"), []
+    for name in arguments.tasks:
         task = load_task(arguments.data, name)
-        inputs, y = task.inputs[: arguments.rows], task.y[: arguments.rows]
-        exact, capped = (classifier_for(task, model, arguments.cache).label_scores(inputs) for model in (local, server))
-        exact, capped = fitted_metrics(exact, y), fitted_metrics(capped, y)
-        table.append([name, exact[0], capped[0], capped[0] / exact[0], exact[1], capped[1]])
-    print_table(["Task", "NLL, local", "NLL, top 5", "Ratio", "Accuracy, local", "Accuracy, top 5"], table)
+        exact, accuracy, _ = measured(task, local, arguments.cache, arguments.rows)
+        table.append([name, "Exact", exact, 1.0, accuracy, 1.0])
+        for title, settings in SERVERS.items():
+            with served(model, *settings) as server:
+                nll, accuracy, requests = measured(task, server, True, arguments.rows)
+            table.append([name, title, nll, nll / exact, accuracy, requests])
+    print_table(["Task", "Scores", "NLL", "Against exact", "Accuracy", "Requests a prompt"], table)
 
 
 def many_labels(arguments, server) -> None:
@@ -76,9 +72,12 @@ def many_labels(arguments, server) -> None:
 
 if __name__ == "__main__":
     parser = command_line(__doc__)
-    parser.add_argument("--rows", type=int, default=150)
+    parser.add_argument("--rows", type=int, default=200)
+    parser.add_argument("--tasks", nargs="*", default=["trec", "dbpedia", "yahoo"])
+    parser.add_argument("--many-labels", action="store_true", help="also clinc and banking77, with embeddings")
     arguments = parser.parse_args()
-    with TGIStandIn(PrefixCachedModel(SMALL), model_id="SmolLM2-360M", record=False) as stand_in:
-        server = TGI(stand_in.url, timeout=300, deadline=600, max_concurrency=4)
-        cost_of_the_cap(arguments, Transformers(SMALL, dtype="float32"), server)
-        many_labels(arguments, server)
+    recorded = RecordedModel(SMALL, arguments.cache.parent)
+    cost_of_the_cap(arguments, recorded)
+    if arguments.many_labels:
+        with served(recorded, *SERVERS["Top 5, masked"]) as masking:
+            many_labels(arguments, masking)

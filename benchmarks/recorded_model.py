@@ -20,6 +20,7 @@ class RecordedModel(RealModel):
         super().__init__(name)
         lay_out_weights(self.model.model, torch.float32)
         self._caches = {}
+        folder.mkdir(parents=True, exist_ok=True)
         self._states = sqlite3.connect(folder / f"{Path(name).name}.sqlite", check_same_thread=False)
         self._states.execute("CREATE TABLE IF NOT EXISTS states (prompt TEXT PRIMARY KEY, state BLOB)")
 

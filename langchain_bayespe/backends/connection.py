@@ -118,7 +118,7 @@ class Scorer:
         """Each label's score as the answer to the prompt."""
         if self._cache is None:
             return await self._fresh(prompt, labels, "")
-        key = digest(self._model_key, labels, prompt.turns, prompt.prefill)
+        key = digest(self._model_key, labels, prompt.turns, prompt.prefill, prompt.place)
         connection, fresh = self._connection, partial(self._fresh, prompt, labels, key)
         return connection.recall(self._cache, key) or await connection.work.join((self._cache, key), fresh)
 

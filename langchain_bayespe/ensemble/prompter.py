@@ -3,7 +3,7 @@
 import asyncio
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -91,8 +91,11 @@ class Prompter:
         """One prompt's reading, and the examples that fitted. The longest are dropped first."""
         kept = list(examples)
         while True:
+            prompt = variant.render(text, kept)
+            if self.scorer.identity.masks and variant in self.variants:
+                prompt = replace(prompt, place=(self.variants.index(variant), len(self.variants)))
             try:
-                reading = await self.scorer.read(variant.render(text, kept), variant.answers)
+                reading = await self.scorer.read(prompt, variant.answers)
                 break
             except InputTooLongError:
                 if not kept:

@@ -19,6 +19,9 @@ class Prompt:
     input: str = ""
     """The text being classified, as it stands in the last turn."""
 
+    place: tuple[int, int] = (0, 1)
+    """Its index among the ensemble's prompts, and their number, where they share out the labels to recover."""
+
     @property
     def messages(self) -> list[dict[str, str]]:
         """The turns as chat messages, without the prefill."""

@@ -40,8 +40,11 @@ class Censoring(Stored):
         return cls(mean=mean, spread=spread)
 
     def fill(self, scores: Floats, bounds: Floats, prompts: int | slice = slice(None)) -> Floats:
-        """The scores, with each hidden one at its expected value below its bound."""
-        return _moments(scores, bounds, self.mean[prompts], self.spread[prompts])[0]
+        """The scores, with each hidden one moved towards its expected value below its bound.
+
+        It goes half way, since a label that few rows listed has a noisy estimate, and the reader's guess has none.
+        """
+        return (scores + _moments(scores, bounds, self.mean[prompts], self.spread[prompts])[0]) / 2
 
 
 def _moments(scores: Floats, bounds: Floats, mean: Floats, spread: Floats) -> tuple[Floats, Floats]:

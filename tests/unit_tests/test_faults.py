@@ -293,3 +293,13 @@ def test_the_content_free_inputs_are_asked_once_even_without_a_cache():
         list(threads.map(triage.invoke, TEXTS[:8]))
         triage.model_copy(update={"min_confidence": 0.5}).invoke("one more")
     assert sum("N/A" in each.body["inputs"] for each in generations(server)) == 5
+
+
+def test_calls_that_end_together_each_get_their_scores_confirmed(tmp_path):
+    async def together(triage):
+        return await asyncio.gather(*(triage.abatch(TEXTS[start::20]) for start in range(20)))
+
+    with tgi_server(latency=0.01) as server:
+        asyncio.run(together(uncorrected(TGI(server.url), cache=tmp_path / "scores")))
+        uncorrected(TGI(server.url), cache=tmp_path / "scores").batch(TEXTS)
+    assert len(generations(server)) == 200

@@ -1,5 +1,6 @@
 """Recovering the labels that a cap on top tokens hides, by a second request that allows only labels."""
 
+import math
 import re
 from functools import lru_cache
 from statistics import median
@@ -9,6 +10,7 @@ from langchain_bayespe.errors import ModelError
 
 # A server compiles a mask once, and serves nobody meanwhile: some seconds at this size.
 _MOST_WORDS = 200
+_MOST_SHARES = 5
 _PLAIN_WORD = re.compile(r"[!-~]{1,40}")
 
 Listed = list[tuple[str, float]]
@@ -46,11 +48,17 @@ class Mask(NamedTuple):
 PROBE = Mask(" ", ("cat", "dog"), frozenset())
 
 
-@lru_cache(maxsize=64)
-def mask_for(labels: tuple[str, ...], lead: str) -> Mask | None:
-    """One for each set of labels, in whatever order, since servers keep only a few."""
+@lru_cache(maxsize=256)
+def mask_for(labels: tuple[str, ...], lead: str, cap: int, place: tuple[int, int] = (0, 1)) -> Mask | None:
+    """The mask of the prompt at this `Prompt.place`. It is the same for all inputs, since servers keep only a few.
+
+    The masked list has the same cap, so labels that it can't hold are shared out among the prompts.
+    """
     firsts = {
         index: word for index, label in enumerate(labels) for word in label.split()[:1] if _PLAIN_WORD.fullmatch(word)
     }
-    words = tuple(sorted(set(firsts.values())))
-    return Mask(lead, words, frozenset(firsts)) if 0 < len(words) <= _MOST_WORDS else None
+    words = sorted(set(firsts.values()))
+    shares = max(min(math.ceil(len(words) / cap), place[1], _MOST_SHARES), 1)
+    own = tuple(words[place[0] % shares :: shares])
+    covered = frozenset(index for index, word in firsts.items() if word in own)
+    return Mask(lead, own, covered) if 0 < len(own) <= _MOST_WORDS else None

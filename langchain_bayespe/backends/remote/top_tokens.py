@@ -20,6 +20,8 @@ Ask = Callable[[Question], Awaitable[Reply]]
 
 _WORTH_FOLLOWING = 0.05
 _WORTH_FOLLOWING_UNCAPPED = 0.01
+# Where masks list the labels' words, what is left of their first letters is mostly the start of prose.
+_WORTH_FOLLOWING_FRAGMENTS = 0.5
 _WORTH_MASKING = 0.002
 _NEGLIGIBLE = 1e-3
 # With few labels on a server that has no cap, a branch matters once it could move any label's score by this.
@@ -67,7 +69,8 @@ async def read_top_tokens(ask: Ask, question: Question) -> Reading:
     # Servers that answer the probes with several tokens may list just one when they are sure.
     lists_several = model.reader > 1 and any(len(probe) > 1 for probe in model.probes)
     listed = probabilities(known[""], first=not lists_several, raw=model.reader > 1)
-    mask = mask_for(question.labels, question.prompt.label_lead) if model.masks else None
+    prompt = question.prompt
+    mask = mask_for(question.labels, prompt.label_lead, model.top_tokens or 1, prompt.place) if model.masks else None
     if mask and tally.hides_what_matters(listed, mask):
         masked = probabilities((await request(mask=mask.regex))[0], first=False)
         branches = tally.add(root, listed, mask, mask.recover(listed, masked))
@@ -101,6 +104,7 @@ class _Tally:
         self._lead = question.prompt.label_lead if model.continues else None
         self._input = question.prompt.input
         uncapped = model.continues and (model.top_tokens or 0) >= _UNCAPPED
+        self._masks = model.masks and not uncapped
         self._thorough = uncapped and len(labels) <= _THOROUGH_LABELS
         # A certificate of format 1 was earned under rules that trusted fragments, and holds only under those.
         self._trusts_fragments = model.reader == 1
@@ -127,6 +131,8 @@ class _Tally:
         def matters(branch: _Branch) -> bool:
             if not branch.match.key:
                 return hides_the_labels(branch.probability, on_labels)
+            if self._masks and not self._is_telling(branch.match):
+                return branch.probability >= _WORTH_FOLLOWING_FRAGMENTS * on_labels
             if self._thorough:
                 return branch.probability >= _THOROUGH_ERROR * min(self.seen[at] for at in _candidates(branch.match))
             if self._follows_starts:

@@ -60,6 +60,7 @@ class WatchedConnection(Connection):
                 async with asyncio.timeout(_SETTLE_SECONDS + 10 * self._latency):
                     while self._checked_at < ended:
                         await self.work.join("identity", self._check)
+                        await asyncio.sleep(0)  # A finished check is joined again until its other callers have left.
 
     async def _save_what_is_left(self) -> None:
         if self._unconfirmed:

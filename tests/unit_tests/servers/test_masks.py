@@ -58,6 +58,15 @@ def test_a_server_that_fails_on_every_mask_is_used_without():
         assert classifier(TGI(server.url)).invoke("x")["calls"] == 5
 
 
+def test_labels_that_one_masked_list_cannot_hold_are_shared_out_among_the_prompts():
+    labels = [f"topic{letter}" for letter in "abcdefghijkl"]
+    with tgi_server(lambda _: logs(**PROSE, cat=0.1, **dict.fromkeys(labels, 0.01)), grammar="masks") as server:
+        classifier(TGI(server.url), labels=labels).batch(["a", "b"])
+    masks = {each.body["parameters"]["grammar"]["value"] for each in masked_requests(server)}
+    assert sorted(word for mask in masks for word in re.findall(r"\w+", mask)) == labels
+    assert len(masks) == 3
+
+
 def test_all_prompts_and_inputs_share_one_regex():
     with tgi_server(lambda _: HIDDEN, grammar="masks") as server:
         classifier(TGI(server.url)).batch(["a", "b"])
@@ -69,7 +78,7 @@ def test_all_prompts_and_inputs_share_one_regex():
 def test_any_labels_give_a_valid_regex_that_allows_just_their_first_words(labels):
     from tokenizers import Regex  # A second dialect, beside Python's.
 
-    if mask := mask_for(tuple(labels), " "):
+    if mask := mask_for(tuple(labels), " ", 5):
         Regex(mask.regex)
         assert mask.regex.isascii()
         assert all(re.fullmatch(mask.regex, " " + labels[place].split()[0]) for place in mask.covered)
