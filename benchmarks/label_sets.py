@@ -30,8 +30,7 @@ def measured(task, model, cache, rows: int) -> tuple[float, float, float]:
     results = []
     for fit, test in draws(rows):
         classifier = classifier_for(task, model, cache, early_stop=False).fit(*task.rows(fit))
-        predictions = classifier.batch(task.rows(test)[0])
-        probabilities = np.array([list(each["probabilities"].values()) for each in predictions])
+        probabilities = classifier.predict_proba(task.rows(test)[0])
         results.append((metrics.nll(probabilities, task.y[test]), metrics.accuracy(probabilities, task.y[test])))
     fresh = classifier_for(task, model, cache, method="uniform")
     return *np.mean(results, axis=0), np.mean([each["calls"] for each in fresh.batch(task.inputs[:rows])]) / 5

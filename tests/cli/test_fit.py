@@ -169,7 +169,7 @@ def test_a_table_is_not_overwritten(bayespe, labelled):
 def test_an_evaluation_resumes_after_an_outage(bayespe, labelled, server):
     command = "evaluate", labelled(20), "--instruction", "Which?"
     server.faults = lambda _: 503 if len(generations(server)) > 90 else None
-    assert bayespe(*command).status == 3
+    assert bayespe(*command, "--deadline", 1).status == 3
     server.faults = None
     server.requests.clear()
     assert (bayespe(*command).status, len(generations(server)) < 100) == (0, True)
@@ -183,4 +183,4 @@ def test_a_full_disk_has_its_own_status_and_leaves_no_draft(fit, labelled, monke
     monkeypatch.setattr("os.fsync", full)
     run = fit(data)
     assert (run.status, "No space left" in run.err, "Traceback" in run.err) == (4, True, False)
-    assert not list(tmp_path.glob("*triage*"))
+    assert not list(tmp_path.glob(".triage*"))

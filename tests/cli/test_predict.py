@@ -110,7 +110,7 @@ def test_it_leaves_other_files_alone(bayespe, fit, saved, labelled, table):
 def test_an_outage_stops_it_and_the_next_run_finishes(bayespe, saved, labelled, server):
     data = labelled(60, seed=1)
     server.faults = lambda _: 503 if len(server.requests) > 30 else None
-    run = bayespe("predict", saved, data, "--out", "out.csv")
+    run = bayespe("predict", saved, data, "--out", "out.csv", "--deadline", 1)
     assert run.status == 3
     assert "unavailable" in run.err
     assert "again to resume" in run.err

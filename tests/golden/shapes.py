@@ -107,12 +107,17 @@ def stated_chance(text):
     return {True: chance, False: 1 - chance}
 
 
+CHAIN = {"retriever": lambda _: [Document("Refunds take five days.")], "answer_chain": lambda _: "five"}
+
+
 def guard(**options):
-    return RAGGuard(retriever=lambda _: [Document("Refunds take five days.")], answer_chain=lambda _: "five", **options)
+    return RAGGuard(**CHAIN, **options)
 
 
 def top_tokens(prompt):
     """The stated odds, among a fragment and other words, so that a cap of five hides labels."""
+    if prompt.startswith("Hello"):  # For the probe's mask to allow.
+        return [(" The", math.log(0.9)), (" cat", math.log(0.1))]
     if prompt.endswith(" t"):
         return [("echnical", math.log(0.1)), ("he", math.log(0.9))]
     odds = stated_odds(prompt) or dict.fromkeys(TEAMS, 1 / 3)
@@ -121,8 +126,8 @@ def top_tokens(prompt):
 
 
 @contextmanager
-def server():
-    with tgi_server(top_tokens, model_sha=None) as running:
+def server(**options):
+    with tgi_server(top_tokens, model_sha=None, **options) as running:
         yield running.url
 
 
@@ -159,6 +164,10 @@ def write(folder):
         (folder / "new.csv").write_text("text\n" + "".join(f'"{text}"\n' for text in TEXTS))
         predict_command(folder, folder / "predicted.csv", url)
 
+    with server(grammar="masks", max_top_n_tokens=2) as url:
+        (triage := certified(classifier(TGI(url)))).save(folder / "tgi_masked.json")
+        keep("tgi_masked", triage, TEXTS)
+
     cascade = Cascade([noisy(min_confidence=0.9), noisy().fit(*FITTING)])
     certified(cascade, fit=False)
     rag = guard(model=FakeModel(stated_chance), min_confidence=0.5)
@@ -172,6 +181,7 @@ def write(folder):
     ):
         for number, part in enumerate(parts):
             part.save(folder / f"{name}_part_{number}.json")
+        whole.save(folder / f"{name}.json")
         keep(name, whole, inputs)
 
     scores, y, vectors = combiner_arrays()

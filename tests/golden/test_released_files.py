@@ -6,14 +6,23 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from langchain_bayespe import TGI, BayesPEClassifier, Cascade, Certificate, CertificationError, FakeModel, stats
+from langchain_bayespe import (
+    TGI,
+    BayesPEClassifier,
+    Cascade,
+    Certificate,
+    CertificationError,
+    FakeModel,
+    RAGGuard,
+    stats,
+)
 from tests.golden import shapes
-from tests.support import WordEmbeddings, rows, stated_odds
+from tests.support import NoisyModel, WordEmbeddings, rows, stated_odds
 
-FORMAT_1 = Path(__file__).parent / "format_1"
+FORMAT_1, *LATER_FORMATS = sorted(Path(__file__).parent.glob("format_*"))
 
 
-@pytest.fixture(params=sorted(FORMAT_1.parent.glob("format_*")), ids=lambda folder: folder.name)
+@pytest.fixture(params=[FORMAT_1, *LATER_FORMATS], ids=lambda folder: folder.name)
 def folder(request):
     return request.param
 
@@ -85,6 +94,17 @@ def test_a_guards_certificate_covers_its_saved_checks(folder):
     certificate = Certificate.model_validate_json(json.dumps(wanted["certificate"]))
     guard = shapes.guard(answerable=first, supported=second, certificate=certificate)
     assert_as_saved(guard, shapes.QUESTIONS[3::30], wanted)
+
+
+@pytest.mark.parametrize("folder", LATER_FORMATS, ids=lambda folder: folder.name)
+def test_the_shapes_that_format_1_lacked_open(folder):
+    cascade = Cascade.load(folder / "cascade.json", model=NoisyModel(stated_odds))
+    assert_as_saved(cascade, shapes.TEXTS, expected(folder, "cascade"))
+    guard = RAGGuard.load(folder / "guard.json", model=FakeModel(shapes.stated_chance), **shapes.CHAIN)
+    assert_as_saved(guard, shapes.QUESTIONS[3::30], expected(folder, "guard"))
+    with shapes.server(grammar="masks", max_top_n_tokens=2) as url:
+        masked = BayesPEClassifier.load(folder / "tgi_masked.json", model=TGI(url))
+        assert_as_saved(masked, shapes.TEXTS, expected(folder, "tgi_masked"))
 
 
 @pytest.mark.parametrize("name", ["prompts", "embeddings", "paper"])

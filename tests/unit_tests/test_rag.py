@@ -106,12 +106,13 @@ def test_a_callback_handler_hears_of_the_answer_call_but_gets_no_tokens():
         def on_llm_new_token(self, *_, **__):
             heard.append("token")
 
-        def on_llm_end(self, *_, **__):
-            heard.append("end")
+        def on_llm_end(self, response, **__):
+            heard.append(response.generations[0][0].text)
 
     heard, llm = [], FakeListChatModel(responses=["two years"])
     rag = guard(answer=lambda request: "".join(chunk.text for chunk in llm.stream(request["question"])))
-    assert (rag.invoke("Refunds?", {"callbacks": [Listener()]})["answer"], heard) == (None, ["end"])
+    assert rag.invoke("Refunds?", {"callbacks": [Listener()]})["answer"] is None
+    assert (heard.count("two years"), heard.count("token")) == (1, 0)
 
 
 def test_a_retriever_that_returns_something_else_fails_that_question_alone():

@@ -264,7 +264,8 @@ def test_another_retriever_or_chain_is_noticed(before, after, changed, tmp_path)
 @pytest.fixture
 def at_once(monkeypatch):
     monkeypatch.setattr("langchain_bayespe.running.recheck._LONGEST_PAUSE", 0)
-    monkeypatch.setattr("langchain_bayespe.backends.remote.watch._NAMED_SECONDS", 0)
+    for pause in ("_NAMED_SECONDS", "_PROBED_SECONDS", "_READINGS_A_PROBE"):
+        monkeypatch.setattr(f"langchain_bayespe.backends.remote.watch.{pause}", 0)
 
 
 @pytest.mark.parametrize("kind", ["list", "vector store"])

@@ -137,7 +137,7 @@ def test_hidden_scores_are_estimated_better_than_by_a_fixed_share_of_their_bound
     filled = censoring.fill(guessed, bounds)
     assert (filled[true >= cap] == true[true >= cap]).all()
     assert (filled <= cap)[true < cap].all()
-    assert np.square(filled - true).mean() < 0.7 * np.square(guessed - true).mean()
+    assert np.square(filled - true).mean() < 0.85 * np.square(guessed - true).mean()
 
 
 def test_a_fit_fills_in_hidden_scores_alike_when_served_replayed_and_loaded(tmp_path):

@@ -31,7 +31,10 @@ def from_tgi(name, masked=None):
     def other_prompts(_):
         return [(" cat", math.log(0.5)), (".", math.log(0.4))]
 
-    with tgi_server(other_prompts, faults=replay, grammar="masks" if masked else "refused") as server:
+    # Under this cap, each prompt's mask allows all labels, as the recorded one does.
+    with tgi_server(
+        other_prompts, max_top_n_tokens=20, faults=replay, grammar="masks" if masked else "refused"
+    ) as server:
         return scores(TGI(server.url), exchange["request"]["inputs"])
 
 
