@@ -19,6 +19,7 @@ _TABLE = "readings_2"
 _MEMORY_BYTES = 32 * 2**20
 _ENTRY_BYTES = 600
 _SCORE_BYTES = 32
+_TOKEN_BYTES = 150
 
 
 class Cache(ABC):
@@ -54,10 +55,7 @@ class MemoryCache(Cache):
     """Drops the least recently used readings."""
 
     def __init__(self) -> None:
-        self._readings: LRUCache[str, Reading] = LRUCache(
-            _MEMORY_BYTES,
-            getsizeof=lambda reading: _ENTRY_BYTES + _SCORE_BYTES * (len(reading.scores) + len(reading.bounds)),
-        )
+        self._readings: LRUCache[str, Reading] = LRUCache(_MEMORY_BYTES, getsizeof=_size)
         self._models: dict[str, list[str]] = {}
 
     def _probes(self, model: str) -> list[str]:
@@ -73,6 +71,11 @@ class MemoryCache(Cache):
         self._readings[key] = reading
 
 
+def _size(reading: Reading) -> int:
+    features = len(reading.hidden_states) + _TOKEN_BYTES * len(reading.top_tokens)
+    return _ENTRY_BYTES + _SCORE_BYTES * (len(reading.scores) + len(reading.bounds)) + features
+
+
 class DiskCache(Cache):
     """An SQLite file that keeps each reading as it arrives. Prompts are stored only as hashes."""
 
@@ -85,7 +88,7 @@ class DiskCache(Cache):
             self._database = sqlite3.connect(path, isolation_level=None, timeout=30, check_same_thread=False)
             self._database.executescript(
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
-                f"CREATE TABLE IF NOT EXISTS {_TABLE} (key TEXT PRIMARY KEY, reading TEXT) WITHOUT ROWID;"
+                f"CREATE TABLE IF NOT EXISTS {_TABLE} (key TEXT PRIMARY KEY, reading TEXT, states BLOB);"
                 "CREATE TABLE IF NOT EXISTS models (model TEXT, probes TEXT)"
             )
         except (OSError, sqlite3.Error) as error:
@@ -100,17 +103,21 @@ class DiskCache(Cache):
         self._write("INSERT INTO models VALUES (?, ?)", (model, probes))
 
     def get(self, key: str) -> Reading | None:
-        row = self._database.execute(f"SELECT reading FROM {_TABLE} WHERE key = ?", (key,)).fetchone()
+        row = self._database.execute(f"SELECT reading, states FROM {_TABLE} WHERE key = ?", (key,)).fetchone()
         if row is None:
             return None
-        scores, mass, said, calls, bounds = json.loads(row[0])
-        return Reading(tuple(scores), mass, said, calls, bounds=tuple(bounds))
+        scores, mass, said, calls, bounds, top = json.loads(row[0])
+        return Reading(
+            tuple(scores), mass, said, calls, bounds=tuple(bounds), hidden_states=row[1], top_tokens=(*map(tuple, top),)
+        )
 
     def put(self, key: str, reading: Reading) -> None:
-        stored = json.dumps([reading.scores, reading.mass, reading.said, reading.calls, reading.bounds])
-        self._write(f"INSERT OR REPLACE INTO {_TABLE} VALUES (?, ?)", (key, stored))
+        stored = json.dumps(
+            [reading.scores, reading.mass, reading.said, reading.calls, reading.bounds, reading.top_tokens]
+        )
+        self._write(f"INSERT OR REPLACE INTO {_TABLE} VALUES (?, ?, ?)", (key, stored, reading.hidden_states))
 
-    def _write(self, statement: str, values: tuple[str, str]) -> None:
+    def _write(self, statement: str, values: tuple[str | bytes, ...]) -> None:
         try:
             self._database.execute(statement, values)
         except sqlite3.OperationalError as error:

@@ -120,7 +120,9 @@ class Scorer:
             return await self._fresh(prompt, labels, "")
         key = digest(self._model_key, labels, prompt.turns, prompt.prefill, prompt.place)
         connection, fresh = self._connection, partial(self._fresh, prompt, labels, key)
-        return connection.recall(self._cache, key) or await connection.work.join((self._cache, key), fresh)
+        if (known := connection.recall(self._cache, key)) and known.has_features >= prompt.with_features:
+            return known
+        return await connection.work.join((self._cache, key, prompt.with_features), fresh)
 
     async def _fresh(self, prompt: Prompt, labels: tuple[str, ...], key: str) -> Reading:
         connection = self._connection

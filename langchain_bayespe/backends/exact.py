@@ -35,7 +35,7 @@ class ExactBackend(Backend):
                 or match.key
             ):
                 break
-            last = await self.read(replace(prompt, prefill=prompt.prefill + decoration), labels)
+            last = await self.read(replace(prompt, prefill=prompt.prefill + decoration, with_features=False), labels)
             scores = np.logaddexp(total.scores, np.add(last.scores, math.log(weight)))
             total = Reading(
                 tuple(scores.tolist()),
@@ -43,5 +43,6 @@ class ExactBackend(Backend):
                 decoration + last.said,
                 total.calls + 1,
                 usage=total.usage.plus(last.usage),
+                hidden_states=total.hidden_states,
             )
         return total

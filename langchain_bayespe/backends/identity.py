@@ -1,5 +1,6 @@
 """Telling one model from another."""
 
+import math
 from collections.abc import Sequence
 
 from langchain_bayespe.values import Value
@@ -11,7 +12,11 @@ Probe = tuple[tuple[str, float], ...]
 _PROBE_TOLERANCE = 0.1
 _HOSTED_PROBE_TOLERANCE = 0.35
 
-_ABILITIES = {"masks": "server no longer takes a mask", "continues": "replies can no longer be continued"}
+_ABILITIES = {
+    "masks": "server no longer takes a mask",
+    "exact": "server no longer gives the labels' exact scores",
+    "continues": "replies can no longer be continued",
+}
 _OPAQUE = {"endpoint": "endpoint or deployment is another", "options": "extra_body is another"}
 
 
@@ -44,6 +49,8 @@ class ModelIdentity(Value):
     """The rules by which replies are read: those of format 1, or today's."""
     masks: bool = False
     """Whether labels that the cap hides are recovered by a request that allows only labels."""
+    exact: bool = False
+    """Whether a server is asked for the scores of the labels' own tokens."""
     template: tuple[tuple[str, ...], ...] = ()
     """What the chat template writes around one turn and around three, where we apply it for a server."""
 
@@ -51,7 +58,7 @@ class ModelIdentity(Value):
         """This model, to be read as it was for a fit."""
         if fitted is None:
             return self
-        manner = {"masks": fitted.masks, "continues": fitted.continues, "template": fitted.template or self.template}
+        manner = {name: getattr(fitted, name) for name in _ABILITIES} | {"template": fitted.template or self.template}
         return (
             self
             if all(getattr(self, name) == value for name, value in manner.items())
@@ -66,15 +73,15 @@ class ModelIdentity(Value):
         untold = {name for name in optional if not (getattr(self, name) and getattr(other, name))}
         # Revisions name the weights already, whichever library version hashed them.
         ignored = (
-            untold
-            | {"reader", "probes", "template", "masks", "continues"}
-            | (set() if "revision" in untold else {"weights"})
+            untold | {"reader", "probes", "template", *_ABILITIES} | (set() if "revision" in untold else {"weights"})
         )
         found = [
             _OPAQUE.get(field, f"{field} is {theirs!r}, not {ours!r}")
             for (field, ours), (_, theirs) in zip(self, other, strict=True)
             if ours != theirs and field not in ignored
         ]
+        if (self.top_tokens or math.inf) < (other.top_tokens or 0):
+            found.append(f"cap can be lowered again with top_tokens={self.top_tokens}")
         found += [lost for name, lost in _ABILITIES.items() if getattr(self, name) > getattr(other, name)]
         return found if self.answers_like(other.probes) else [*found, "answers to fixed prompts are different"]
 

@@ -40,3 +40,13 @@ class Reading:
     """For each label that a cap hid, the most that its score can be, and NaN for the others. Empty if none was hid."""
 
     usage: Usage = Usage()  # noqa: RUF009 (it is immutable)
+
+    hidden_states: bytes = b""
+    """In float16, from a model in this process, for a prompt `with_features`."""
+
+    top_tokens: tuple[tuple[str, float], ...] = ()
+    """The first position's tokens and their probabilities, likeliest first, from a server, for such a prompt."""
+
+    @property
+    def has_features(self) -> bool:
+        return bool(self.hidden_states or self.top_tokens)

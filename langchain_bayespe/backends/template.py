@@ -4,7 +4,8 @@ import re
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
+from functools import partial
 from typing import Self
 
 from langchain_bayespe.errors import ModelError
@@ -14,6 +15,7 @@ _SLOT = "BAYESPESLOT"
 
 # Templates that write today's date would change the prompt under a certificate. This is Llama 3's own default.
 DATE = datetime(2024, 7, 26)
+_TODAY = re.compile(r"(today|current date)[^\n\d]{0,12}$", re.IGNORECASE)
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 _DATE_FORMATS = {
     # May is spelt the same short and in full, so the day's month can't show which one a template uses.
@@ -91,12 +93,13 @@ async def learn_template(learn: Callable[[int], Awaitable[ChatTemplate]]) -> tup
 
 
 def _without_the_date(text: str) -> str:
-    """Dates that a template always writes, such as its model's cut-off, lie before ours and stay."""
+    """Dates that a template always writes, such as its model's cut-off or a policy's start, stay."""
     for pattern, layout in _DATE_FORMATS.items():
-        text = re.sub(pattern, lambda found, layout=layout: _pinned(found[0], layout), text)  # type: ignore[misc]
+        text = re.sub(pattern, partial(_pinned, layout=layout), text)
     return text
 
 
-def _pinned(written: str, layout: str) -> str:
-    year = re.search(r"\d{4}", written)
-    return written if year and int(year[0]) < DATE.year else DATE.strftime(layout)
+def _pinned(found: re.Match[str], layout: str) -> str:
+    days = (datetime.now() + timedelta(offset) for offset in (-1, 0, 1))  # The server may be in another time zone.
+    is_today = any(found[0] == day.strftime(layout) for day in days) or _TODAY.search(found.string, 0, found.start())
+    return DATE.strftime(layout) if is_today else found[0]

@@ -22,6 +22,9 @@ class Prompt:
     place: tuple[int, int] = (0, 1)
     """Its index among the ensemble's prompts, and their number, where they share out the labels to recover."""
 
+    with_features: bool = False
+    """Whether members learn from its reading's hidden states or top tokens."""
+
     @property
     def messages(self) -> list[dict[str, str]]:
         """The turns as chat messages, without the prefill."""

@@ -10,6 +10,7 @@ _UNTOLD: dict[str, Any] = {
     "probes": [],
     "options": "",
     "masks": False,
+    "exact": False,
     "template": [],
 }
 

@@ -90,6 +90,7 @@ class Model(_Closed):
     options: str
     reader: int
     masks: bool
+    exact: bool
     template: list[list[str]]
 
 

@@ -36,8 +36,12 @@ class Encoder:
         prompt = request.prompt
         template, tokens = self._template(len(prompt.turns)), self.tokens(prompt)
         before, lead = (template.openings[-1] + prompt.prefill, prompt.label_lead) if self._causal else ("", "")
-        fixed_tokens = self._fixed_tokens(template.fill(prompt)[: template.fixed_chars(prompt)])
+        text, start = template.fill(prompt), template.fixed_chars(prompt)
+        fixed_tokens = self._fixed_tokens(text[:start])
         query = Query(tokens, fixed_tokens, self._spellings(request.labels, before, lead))
+        if prompt.with_features:
+            first, end = max(fixed_tokens, 0), len(tokens) - self._fixed_tokens(text[start + len(prompt.input) :]) - 1
+            query.input_span = slice(first, max(end, first + 1))
         length = query.length if self._causal else len(tokens)
         if length > self._limit:
             raise InputTooLongError(

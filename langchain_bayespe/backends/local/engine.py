@@ -98,4 +98,5 @@ class Engine:
         # An encoder-decoder's prefill is encoder input, so its reply can't be read on.
         read_on = query.likeliest_probability if self.identity.continues else 0.0
         said = self._encoder.decode(query.likeliest_token)
-        return Reading(scores, mass, said, said_probability=read_on, usage=Usage(len(query.tokens), 1))
+        usage = Usage(len(query.tokens), 1)
+        return Reading(scores, mass, said, said_probability=read_on, usage=usage, hidden_states=query.hidden_states)

@@ -8,6 +8,7 @@ from transformers import PreTrainedModel
 
 from langchain_bayespe.backends.local import tree_attention
 from langchain_bayespe.backends.local.hardware import rows_per_block, tokens_per_pass
+from langchain_bayespe.backends.local.hidden_states import middle_layers, summarise
 from langchain_bayespe.backends.local.loading import share_weights
 from langchain_bayespe.backends.local.logits import Stems, answer
 from langchain_bayespe.backends.local.prefix_tree import Node, PrefixTree
@@ -25,6 +26,8 @@ class _Pass:
     stems: Stems = field(default_factory=list)
     stem_rows: list[int] = field(default_factory=list)
     used: set[Node] = field(default_factory=set)
+    summarised: dict[Query, list[int]] = field(default_factory=dict)
+    """The queries whose hidden states are due, each with its tokens' slots."""
 
     def compute(self, node: Node) -> int:
         return self.rows.setdefault(node, len(self.rows))
@@ -75,6 +78,8 @@ class PackedRunner:
                 break
             end = follow(end, token)
         else:
+            if query.awaits_states:
+                plan.summarised[query] = [node.slot for node in visited]
             for stem in query.unread_stems():
                 node = end
                 for token in stem:
@@ -94,11 +99,17 @@ class PackedRunner:
             Block.of(nodes[start : start + size], self._model.dtype, self._device)
             for start in range(0, len(nodes), size)
         ]
-        logits: Tensor = self._model(
+        output = self._model(
             input_ids=tokens[None],
             position_ids=positions[None],
             use_cache=False,
+            output_hidden_states=True,
             logits_to_keep=torch.tensor(plan.stem_rows, dtype=torch.long),
             tree_layout=Layout(self._store, self._tree.slot_count, slots, blocks),
-        ).logits
+        )
+        # Kept for every token, since a later input may start with it.
+        states = self._store.write(self._model, slots, middle_layers(output.hidden_states), self._tree.slot_count)
+        for query, own in plan.summarised.items():
+            query.hidden_states = summarise(states[own[query.input_span or slice(None)]], states[own[-1]])
+        logits: Tensor = output.logits
         return logits[0]

@@ -26,6 +26,9 @@ class Query:
     fixed_tokens: int
     """About how many of the tokens are the same for every input."""
     spellings: Spellings
+    input_span: slice | None = None
+    """Where the input stands among the tokens, if its hidden states are wanted."""
+    hidden_states: bytes = b""
     logprobs: dict[Tokens, list[float]] = field(default_factory=dict)
     """For each stem that has been read, the log-probabilities of the tokens that may follow it."""
     likeliest_token: int = 0
@@ -35,6 +38,10 @@ class Query:
     def length(self) -> int:
         """The longest sequence that a causal model has to read."""
         return len(self.tokens) + self.spellings.depth
+
+    @property
+    def awaits_states(self) -> bool:
+        return self.input_span is not None and not self.hidden_states
 
     @property
     def answered(self) -> bool:

@@ -8,6 +8,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from langchain_bayespe.backends.local.hardware import tokens_per_pass
+from langchain_bayespe.backends.local.hidden_states import middle_layers, summarise
 from langchain_bayespe.backends.local.logits import answer
 from langchain_bayespe.backends.local.query import Query
 from langchain_bayespe.backends.local.spellings import Tokens
@@ -44,17 +45,26 @@ class Seq2SeqRunner:
     def _forward(self, rows: Rows) -> Tensor:
         queries = list(dict.fromkeys(query for query, _ in rows))
         mask = self._pad([(1,) * len(query.tokens) for query in queries])
+        wanted = any(query.awaits_states for query in queries)
         encoded = self._model.get_encoder()(
-            input_ids=self._pad([query.tokens for query in queries]), attention_mask=mask
-        ).last_hidden_state
+            input_ids=self._pad([query.tokens for query in queries]), attention_mask=mask, output_hidden_states=wanted
+        )
         sources = [queries.index(query) for query, _ in rows]
-        logits: Tensor = self._model(
-            encoder_outputs=(encoded[sources],),
+        decoded = self._model(
+            encoder_outputs=(encoded.last_hidden_state[sources],),
             attention_mask=mask[sources],
             decoder_input_ids=self._pad([self._start + branch[-1] for _, branch in rows]),
             use_cache=False,
-        ).logits
+            output_hidden_states=wanted,
+        )
+        for row, (query, _) in enumerate(rows):
+            if query.awaits_states:
+                query.hidden_states = summarise(
+                    middle_layers(encoded.hidden_states, sources[row])[query.input_span],
+                    middle_layers(decoded.decoder_hidden_states, row)[len(self._start) - 1],
+                )
         places = [(row, len(self._start + stem) - 1) for row, (_, branch) in enumerate(rows) for stem in branch]
+        logits: Tensor = decoded.logits
         return logits[torch.tensor(places).unbind(1)]
 
     def _pad(self, sequences: list[Tokens]) -> Tensor:

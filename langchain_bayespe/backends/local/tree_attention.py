@@ -14,7 +14,7 @@ NAME = "bayespe_tree"
 
 
 class KeyValueStore:
-    """Every layer's keys and values, by slot."""
+    """Every layer's keys and values, and the hidden states that are features, by slot."""
 
     def __init__(self) -> None:
         self._layers: dict[nn.Module, Tensor] = {}
@@ -24,7 +24,7 @@ class KeyValueStore:
         return sum(layer[0].nbytes for layer in self._layers.values())
 
     def write(self, module: nn.Module, slots: Tensor, states: Tensor, slot_count: int) -> Tensor:
-        """Keep one layer's states, [slots, key or value, heads, features], and return all that it has."""
+        """Keep one module's states, one for each of the slots, and return all that it has."""
         layer = self._layers.get(module, states[:0])
         if len(layer) < slot_count:
             grown = states.new_empty(slot_count * 3 // 2, *states.shape[1:])

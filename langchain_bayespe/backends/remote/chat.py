@@ -5,7 +5,7 @@ from collections.abc import Container, Mapping
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from langchain_core import exceptions
 from langchain_core.language_models import BaseChatModel
@@ -22,7 +22,13 @@ from langchain_bayespe.backends.remote.ollama import Ollama
 from langchain_bayespe.backends.remote.openai import OpenAICompatible
 from langchain_bayespe.backends.remote.recognising import own_protocol
 from langchain_bayespe.backends.remote.tokens import Question, Reply
-from langchain_bayespe.errors import ConfigurationError, InputTooLongError, ModelError, TransientError
+from langchain_bayespe.errors import (
+    ConfigurationError,
+    InputTooLongError,
+    ModelError,
+    RequestRefusedError,
+    TransientError,
+)
 from langchain_bayespe.prompts.prompt import Prompt
 from langchain_bayespe.running import loop
 from langchain_bayespe.running.streams import off_stream
@@ -180,8 +186,13 @@ class ChatModel(RemoteBackend):
                 direct = OpenAICompatible(
                     url, self._name, api_key=key, headers=llm.default_headers, **self._limit_settings
                 )
-                if kind := await own_protocol(direct):
-                    return await replace(direct, server=cast(Any, kind)).resolve()
+                if (kind := await own_protocol(direct)) == "unanswered":  # It may be starting, so wait for it.
+                    await self.connection.identity()
+                    with suppress(RequestRefusedError):  # A refusal is an answer too.
+                        await self._send(self._ping)
+                    kind = await own_protocol(direct)
+                if kind in ("tgi", "ollama"):
+                    return await replace(direct, server=kind).resolve()
         return self
 
     async def next_tokens(self, url: str, question: Question) -> Reply:
@@ -213,6 +224,8 @@ class ChatModel(RemoteBackend):
 
     def _translated(self, error: Exception) -> Exception:
         said = f"{type(error).__name__}: {error}"
+        if isinstance(code := getattr(error, "code", None), str) and code not in said:
+            said += f" ({code})"
         for _, setting in self._llm:
             if hasattr(setting, "get_secret_value"):
                 said = masked(said, setting)

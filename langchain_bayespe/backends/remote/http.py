@@ -98,7 +98,11 @@ async def request_json(url: str, headers: Mapping[str, SecretStr], body: Any = N
     if response.status >= 300:
         said = content.decode(errors="replace")
         for secret in (value.get_secret_value().removeprefix("Bearer ") for value in headers.values()):
-            said = said.replace(secret, "***") if len(secret) > _LONGEST_HARMLESS else said
+            said = (
+                re.sub(rf"(?<![a-zA-Z]){re.escape(secret)}(?![a-zA-Z])", "***", said)
+                if len(secret) > _LONGEST_HARMLESS
+                else said
+            )
         raise failure(url, response.status, said, response.headers)
     try:
         return json.loads(content), response.headers

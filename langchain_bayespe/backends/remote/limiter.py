@@ -81,14 +81,13 @@ class Limiter:
 
         async def attempt() -> T:
             nonlocal started, retried
+            queued = clock()
             replica = self.replicas[to] if to is not None else self._take_room() or await self._wait(first=retried)
             try:
                 if generates and self._limits.rate_limiter:
-                    queued = clock()
                     await self._limits.rate_limiter.aacquire()
-                    started += clock() - queued  # Waiting for our own limiter is not the server's fault.
                 sent, retried = clock(), True
-                started = min(started, sent)
+                started = min(started + sent - queued, sent)  # Waiting for our own limits is not the server's fault.
                 return await self._attempt(request, replica, started, queued=to is None)
             finally:
                 if to is None:
@@ -146,6 +145,8 @@ class Limiter:
                     self._failing_since, max(sent, *(each.answered_at for each in self.replicas.values()))
                 )
                 replica.failed(failure, sent, loop.time())
+                if isinstance(error, TimeoutError):
+                    replica.timed_out()
             raise failure from None
         except asyncio.CancelledError:
             replica.abandoned(loop.time() - sent)
@@ -156,6 +157,8 @@ class Limiter:
         if queued:
             self._failing_since = math.inf
             replica.answered(sent, loop.time(), load, timeout)
+        else:
+            replica.probed(loop.time() - sent)
         return result
 
     def _take_room(self) -> Replica | None:

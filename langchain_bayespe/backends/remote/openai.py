@@ -81,10 +81,14 @@ class OpenAICompatible(ServerBackend):
 
     async def _recognise(self) -> RemoteBackend:
         cards = await self._ask_replicas(self._model_card)
-        known = self.server or next(iter(cards.values())).get("owned_by") in _TOP_TOKENS
+        card = next(iter(cards.values()))
+        known = self.server or card.get("owned_by") in _TOP_TOKENS
         match self.server if known else await own_protocol(self):
             case "tgi":
-                return TGI(self.roots, top_tokens=self.top_tokens or TGI.top_tokens, **self._shared_settings)
+                settings = self._shared_settings
+                if self.model not in (None, "tgi") and "owned_by" not in card:  # As TGI's own /v1 takes it.
+                    settings["extra_body"] = {"adapter_id": self.model, **(self.extra_body or {})}
+                return TGI(self.roots, top_tokens=self.top_tokens or TGI.top_tokens, **settings)
             case "ollama":
                 return Ollama(self.model, self.roots, **self._shared_settings)
         return self
@@ -121,7 +125,8 @@ class OpenAICompatible(ServerBackend):
             identity = identity.model_copy(update={"continues": False})
         identity = await self._adapted(url, identity)
         needs_mask = identity.continues and self._kind in ("vllm", "sglang") and self._token_ids is None
-        return identity.model_copy(update={"masks": needs_mask and await self._can_mask(url, identity)})
+        masks = needs_mask and await self._can_mask(url, identity)
+        return identity.model_copy(update={"masks": masks, "exact": self._token_ids is not None})
 
     async def _adapted(self, url: str, identity: ModelIdentity) -> ModelIdentity:
         """Ask until the server accepts the request, and leaves room for a model that thinks first."""
@@ -196,7 +201,7 @@ class OpenAICompatible(ServerBackend):
             )
         elif (
             model.continues
-            and not model.masks
+            and (model.exact or model.reader == 1)
             and 1 < len(ids := await self._exact_ids(url, question)) <= _MAX_EXACT_TOKENS
         ):
             body["logprob_token_ids"] = ids

@@ -17,7 +17,6 @@ class OwnTemplate(NamedTuple):
     eos_token: str
 
     def learn(self, turns: int) -> ChatTemplate:
-        from jinja2 import TemplateError
         from jinja2.sandbox import ImmutableSandboxedEnvironment
 
         environment = ImmutableSandboxedEnvironment(
@@ -39,7 +38,7 @@ class OwnTemplate(NamedTuple):
                 strftime_now=DATE.strftime,
                 raise_exception=_refuse,
             )
-        except TemplateError as error:
+        except Exception as error:  # A template is a program, and can fail in any way.
             raise ConfigurationError(
                 f"The chat template can't be used ({error}). Pass another as chat_template=."
             ) from None

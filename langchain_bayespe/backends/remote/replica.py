@@ -7,7 +7,7 @@ from collections import deque
 from langchain_bayespe.errors import TransientError
 
 # Few enough for one slow worker, and enough for all the prompts of an input.
-_FIRST_LIMIT = 16
+_FIRST_LIMIT = 8
 _FAILURES_UNTIL_DOWN = 5
 _BACK_OFF = 0.9
 _LONGEST_PAUSE = 0.25
@@ -59,8 +59,9 @@ class Replica:
         self.latency += (seconds - self.latency) / (4 if self.latency else 1)
         # With next to no queue, a slow answer shows long prompts, which fewer requests would not speed up.
         self.unloaded_latency = seconds if load <= 2 else min(self.unloaded_latency, seconds)
-        longest = max(timeout / 3, 2.5 * self.unloaded_latency)
-        if seconds > longest:
+        # A queue that is nearly a timeout long would shut other jobs out.
+        longest = max(timeout / 3, min(2.5 * self.unloaded_latency, 0.6 * timeout))
+        if seconds > max(longest, 1.1 * self.unloaded_latency):
             self.limit = max(min(self.limit, load * longest / seconds), 1)
         elif seconds < min(max(3 * self.unloaded_latency, _HARMLESS_SECONDS), longest) and load >= self.limit / 2:
             self.limit = min(self.limit + (1 / self.limit if self._was_refused else 1), max(self.ceiling, _FIRST_LIMIT))
@@ -77,6 +78,15 @@ class Replica:
         pause = min(0.005 * 2 ** min(self._refusals, 10), _LONGEST_PAUSE, self.latency / 4 or 1) if alone else 0
         self.paused_until = max(self.paused_until, now + error.wait + random.uniform(0, pause))
 
+    def probed(self, seconds: float) -> None:
+        """One that is slow to be tried out starts with few requests, as other jobs may be about to fill it too."""
+        if not self.latency and seconds > _HARMLESS_SECONDS:
+            self.limit = min(self.limit, 2)
+
+    def timed_out(self) -> None:
+        """A server that queues without refusing, shared with other jobs, shows its overload in no other way."""
+        self.limit = max(self.limit / 2, 1)
+
     def abandoned(self, seconds: float) -> None:
         """A caller gave up waiting. That is no failure, but the answer would have taken at least this long."""
         self.latency = max(self.latency, seconds)
@@ -85,4 +95,4 @@ class Replica:
         self.failures = _FAILURES_UNTIL_DOWN
 
     def revive(self) -> None:
-        self.failures, self.limit, self._was_refused = 0, _FIRST_LIMIT, False
+        self.failures, self._was_refused = 0, False

@@ -29,7 +29,7 @@ def read_sample(reply: str, labels: tuple[str, ...], reader: int) -> Reading:
 def _label_given(answer: str, labels: tuple[str, ...]) -> int | None:
     """The label that is called the answer, or starts the reply, or is the only one named."""
     index = {spelling_key(label): place for place, label in enumerate(labels)}
-    named, weakly = [], []
+    first, named, weakly = [], [], []
     for found in _mentions(labels).finditer(answer):
         before, key = answer[: found.start()], spelling_key(found[0])
         if key not in index or _NEGATED.search(before):
@@ -37,11 +37,11 @@ def _label_given(answer: str, labels: tuple[str, ...]) -> int | None:
         # "A good fit" and "no doubt" are prose, though "A" and "no" may be labels.
         if _GOES_ON_AS_PROSE.match(answer, found.end()) and (len(key) == 1 or key == "no"):
             weakly += [index[key]] * (len(key) > 1)
-        elif _FINAL_ANSWER.search(before) or not re.search(r"\w", before):
+        elif _FINAL_ANSWER.search(before):
             return index[key]
         else:
-            named.append(index[key])
-    if len(distinct := set(named or weakly)) == 1:
+            (named if re.search(r"\w", before) else first).append(index[key])
+    if len(distinct := set(first or named or weakly)) == 1:
         return distinct.pop()
     match = spellings(labels).match(answer)
     return match.complete if match and match.key in index else None

@@ -4,9 +4,11 @@ import asyncio
 import time
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, TypeVar
+from weakref import WeakMethod
 
 from pydantic import SecretStr
 
@@ -34,6 +36,7 @@ T = TypeVar("T")
 _STRAGGLER_SECONDS = 1.0
 _ENOUGH_CAPACITY = 4
 _MASK_ATTEMPTS = 5
+_BRIEF_ATTEMPTS = 3
 # Saved files hold the answers to these, so they never change.
 PROBES = tuple(
     Prompt((question,), "Answer:")
@@ -65,7 +68,7 @@ class ServerBackend(RemoteBackend):
             name: value if isinstance(value, SecretStr) else str(value) for name, value in (self.headers or {}).items()
         }
         self.headers = {name: secret for name, value in given.items() if (secret := as_secret(value))}
-        self._abilities: dict[str, tuple[object, ModelIdentity]] = {}
+        self._abilities: dict[str, tuple[tuple[ModelIdentity, int], ModelIdentity]] = {}
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.address!r})"
@@ -89,7 +92,7 @@ class ServerBackend(RemoteBackend):
         return self._limit_settings | {"headers": self._headers(self._urls[0]), "extra_body": self.extra_body}
 
     def _connect(self) -> Connection:
-        return WatchedConnection(self, self.limiter)
+        return WatchedConnection(self, self.limiter, WeakMethod(self.is_renamed))
 
     @abstractmethod
     async def _describe(self, url: str) -> tuple[ModelIdentity, int | None]:
@@ -216,6 +219,19 @@ class ServerBackend(RemoteBackend):
     async def ask_any(self, route: str, body: Any = None) -> Any:
         """What some replica says about itself."""
         return next(iter((await self._ask_replicas(partial(self._look_up, route=route, body=body))).values()))
+
+    async def ask_briefly(self, route: str) -> Any:
+        """The same, for a route that may never work. It raises `TransientError` after a few attempts."""
+        for url in self._urls * _BRIEF_ATTEMPTS:
+            with suppress(TransientError, TimeoutError):
+                async with asyncio.timeout(self.timeout / _BRIEF_ATTEMPTS):
+                    return (await self._post(url, route))[0]
+        raise TransientError(f"{self.address} didn't answer on {route}")
+
+    async def is_renamed(self) -> bool:
+        """Whether a replica names its model otherwise than when it was last identified."""
+        found = await self._ask_replicas(self._describe)
+        return any(url in self._abilities and each != self._abilities[url][0][0] for url, (each, _) in found.items())
 
     def facts(self, identity: ModelIdentity) -> dict[str, str]:
         masking = "works, so labels that the cap hides are recovered" if identity.masks else "not used"

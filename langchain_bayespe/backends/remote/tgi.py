@@ -71,6 +71,8 @@ class TGI(ServerBackend):
         super().__post_init__()
         self._serve_from(self.url)
         self.token = as_secret(self.token)
+        if not (isinstance(self.chat_template, str | Path | None) or self.chat_template is False):
+            raise ConfigurationError(f"chat_template must be Jinja, its file or False; got {self.chat_template!r}.")
         self._template_source = ""
 
     async def _recognise(self) -> RemoteBackend:
@@ -81,7 +83,7 @@ class TGI(ServerBackend):
         except ModelError as error:
             if not is_not_found(error):
                 raise
-            return OpenAICompatible([f"{root}/v1" for root in self.roots], **self._shared_settings)
+            return await OpenAICompatible([f"{root}/v1" for root in self.roots], **self._shared_settings).resolve()
         return self
 
     async def _describe(self, url: str) -> tuple[ModelIdentity, int | None]:
@@ -138,6 +140,13 @@ class TGI(ServerBackend):
         # TGI doesn't read chat_template.jinja, where transformers now saves it.
         if own := await asyncio.to_thread(find_template, self.chat_template, described.name, described.revision):
             self._template_source = "the one given" if self.chat_template else "from the model's repository"
+            if "eos_token" in own.source:
+                tokens = await self._look_up(url, "//tokenize", {"inputs": own.eos_token})
+                if own.eos_token not in (token["text"].strip() for token in tokens):
+                    raise ConfigurationError(
+                        f"The chat template uses eos_token, which is not {own.eos_token!r} for {described.name}, and "
+                        "its repository doesn't tell. Write the token itself into the template."
+                    )
             return await learn_template(lambda turns: asyncio.to_thread(own.learn, turns))
         tokens = await self._look_up(url, "//tokenize", {"inputs": " ".join(_CHAT_MARKERS)})
         return () if any(token["text"].strip() in _CHAT_MARKERS for token in tokens) else _NO_TEMPLATE
@@ -155,8 +164,8 @@ class TGI(ServerBackend):
         if not question.model.template:
             raise ConfigurationError(
                 f"{question.model.name} knows chat markers, but neither the server nor its repository gives its chat "
-                "template; TGI doesn't read chat_template.jinja. Pass chat_template= with that file, or False if it "
-                "is a base model."
+                "template; TGI doesn't read chat_template.jinja. Pass chat_template= to TGI(url), with that file, or "
+                "False if it is a base model."
             )
         return (
             ChatTemplate.kept(question.model.template, len(question.prompt.turns)).fill(question.prompt)
@@ -213,7 +222,7 @@ class TGI(ServerBackend):
         advice = []
         if (identity.top_tokens or 0) < _ENOUGH_TOP_TOKENS:
             loss = "cost a second request" if identity.masks else "can only be bounded"
-            advice.append(f"Unlisted labels {loss}. Start TGI with --max-top-n-tokens {self.top_tokens}.")
+            advice.append(f"Unlisted labels {loss}. Start TGI with --max-top-n-tokens {_ENOUGH_TOP_TOKENS}.")
         if (self.max_input_tokens or 0) < _ENOUGH_INPUT_TOKENS:
             advice.append("Long texts and examples won't fit. Raise --max-input-tokens if the model allows.")
         return advice + super().advice(identity)

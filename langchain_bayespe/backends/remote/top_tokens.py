@@ -92,7 +92,8 @@ async def read_top_tokens(ask: Ask, question: Question) -> Reading:
             for child in tally.add(branch, probabilities(next_, first=False, raw=model.reader > 1))
         ]
     scores = tally.scores(unfollowed + branches)
-    return Reading(scores, min(sum(tally.seen), 1.0), said, calls, bounds=tally.bounds(scores), usage=usage)
+    mass, top = min(sum(tally.seen), 1.0), tuple(listed) if prompt.with_features else ()
+    return Reading(scores, mass, said, calls, bounds=tally.bounds(scores), usage=usage, top_tokens=top)
 
 
 class _Tally:

@@ -3,7 +3,9 @@
 import asyncio
 import math
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from weakref import WeakMethod
 
 from langchain_bayespe.backends.base import Backend
 from langchain_bayespe.backends.cache import Cache
@@ -26,11 +28,13 @@ _SETTLE_SECONDS = 2.0
 class WatchedConnection(Connection):
     """A reading joins its cache only once a later check has found the same model, with no interruption between."""
 
-    def __init__(self, backend: Backend, limiter: Limiter) -> None:
+    def __init__(
+        self, backend: Backend, limiter: Limiter, is_renamed: "WeakMethod[Callable[[], Awaitable[bool]]]"
+    ) -> None:
         super().__init__(backend)
-        self._limiter = limiter
+        self._limiter, self._is_renamed = limiter, is_renamed
         self._unconfirmed: dict[tuple[Cache, str], Reading] = {}
-        self._checked_at, self._good_until = -math.inf, -math.inf
+        self._checked_at = self._good_until = self._name_good_until = -math.inf
         self._interruptions = 0
         self._saves_at_exit = False
 
@@ -38,7 +42,14 @@ class WatchedConnection(Connection):
         interrupted = self._interruptions != self._limiter.interruptions
         if interrupted or time.monotonic() > self._good_until or len(self._unconfirmed) > _MOST_UNCONFIRMED:
             await self.work.join("identity", self._check)
+        elif time.monotonic() > self._name_good_until:
+            await self.work.join("name", self._check_name)
         return self.latest
+
+    async def _check_name(self) -> None:
+        if (is_renamed := self._is_renamed()) and await is_renamed():
+            await self.work.join("identity", self._check)
+        self._name_good_until = time.monotonic() + _NAMED_SECONDS
 
     def recall(self, cache: Cache, key: str) -> Reading | None:
         return cache.get(key) or self._unconfirmed.get((cache, key))
@@ -88,6 +99,7 @@ class WatchedConnection(Connection):
         unloaded = min(each.unloaded_latency for each in self._limiter.replicas.values())
         probing = _READINGS_A_PROBE * len(identity.probes) * min(unloaded, time.monotonic() - started)
         self._good_until = time.monotonic() + (max(_PROBED_SECONDS, probing) if identity.probes else _NAMED_SECONDS)
+        self._name_good_until = time.monotonic() + _NAMED_SECONDS
         for cache, key in read_before:
             if reading := self._unconfirmed.pop((cache, key), None):
                 cache.put(key, reading)

@@ -57,9 +57,11 @@ class Server:
         return "answer"
 
 
-async def job(request, count, urls=("a",), **limits):
+async def job(request, count, urls=("a",), *, probes=0, **limits):
     """The time at which the last request was answered."""
     limiter = Limiter(urls, Limits(**limits), request)
+    for _ in range(probes):
+        await limiter.send(request, to=urls[0])
     await asyncio.gather(*(limiter.send(request) for _ in range(count)))
     return asyncio.get_running_loop().time()
 
@@ -117,3 +119,14 @@ def test_an_outage_costs_few_requests_and_one_deadline():
     results, seconds = simulate(many)
     assert {type(each) for each in results} == {ModelUnavailableError}
     assert (seconds < 125, server.admitted < 400) == (True, True)
+
+
+@pytest.mark.parametrize(("jobs", "seconds"), [(3, 2), (2, 3), (3, 5), (6, 2)])
+def test_jobs_that_share_a_server_which_queues_without_refusing_lose_nothing(jobs, seconds):
+    server = Server(seconds)
+
+    async def all_jobs():
+        await asyncio.gather(*(job(server, 200, probes=1) for _ in range(jobs)))
+
+    simulate(all_jobs)
+    assert server.admitted < 1.15 * 200 * jobs

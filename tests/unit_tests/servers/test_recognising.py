@@ -1,6 +1,7 @@
 """What a server is and can do is found by asking it, whichever class the user gave it to."""
 
 import asyncio
+import itertools
 import math
 
 import pytest
@@ -8,11 +9,11 @@ from huggingface_hub import AsyncInferenceClient, InferenceClient
 from langchain_huggingface import HuggingFaceEndpoint
 from langchain_openai import ChatOpenAI
 
-from langchain_bayespe import TGI, ModelError, OpenAICompatible
+from langchain_bayespe import TGI, BayesPEClassifier, ConfigurationError, LoadError, ModelError, OpenAICompatible
 from tests.servers.models import ScriptedModel
 from tests.servers.openai import OpenAIStandIn
-from tests.servers.tgi import TGIStandIn
-from tests.support import QUESTION, classifier, generations, logs, tgi_server, uncorrected
+from tests.servers.tgi import TGIStandIn, _StatusError
+from tests.support import QUESTION, classifier, generations, logs, rows, tgi_server, uncorrected
 
 TREE = {"": {" billing": 0.6, " sales": 0.3, " technical": 0.1}}
 EXPECTED = pytest.approx({"billing": 0.6, "sales": 0.3, "technical": 0.1})
@@ -96,10 +97,12 @@ def test_forbidden_logprobs_are_not_blamed_on_the_key():
         ask(OpenAICompatible(f"{server.url}/v1"))
 
 
-def test_a_spent_quota_is_not_retried():
-    with OpenAIStandIn(TREE.get, faults=lambda _: (429, {"error": {"code": "insufficient_quota"}})) as server:
+@pytest.mark.parametrize("model", [OpenAICompatible, lambda url: ChatOpenAI(base_url=url, api_key="none")])
+def test_a_spent_quota_is_not_retried(model):
+    refusal = {"error": {"code": "insufficient_quota", "message": "Check your plan."}}
+    with OpenAIStandIn(TREE.get, faults=lambda _: (429, refusal)) as server:
         with pytest.raises(ModelError, match="spent"):
-            ask(OpenAICompatible(f"{server.url}/v1"))
+            ask(model(f"{server.url}/v1"), contextual_calibration=False)
         assert sum(each.status == 429 for each in server.requests) == 1
 
 
@@ -152,3 +155,43 @@ def test_scores_from_a_model_that_stood_in_briefly_are_not_kept(tmp_path):
             uncorrected(TGI(server.url), cache=tmp_path / "scores").predict_proba(["a", "b"])
         server.faults, (server.model_sha, server.model) = None, original
         assert uncorrected(TGI(server.url), cache=tmp_path / "scores").batch(["a", "b"]) == clean
+
+
+def test_a_server_that_is_still_starting_is_recognised_once_it_is_up():
+    asked = itertools.count()
+
+    class Starting(TGIStandIn):
+        async def _info(self, _):
+            if next(asked) < 3:
+                raise _StatusError(503)
+            return await super()._info(_)
+
+    with Starting(ScriptedModel(lambda _: logs(billing=0.6, sales=0.3, technical=0.1))) as server:
+        assert ask(ChatOpenAI(base_url=f"{server.url}/v1", model="tgi", api_key="none")) == EXPECTED
+    assert generations(server)
+
+
+def test_a_name_that_tgi_does_not_serve_is_an_adapters():
+    with tgi_server() as server:
+        ask(OpenAICompatible(f"{server.url}/v1", model="my-lora"))
+    assert {each.body["parameters"]["adapter_id"] for each in generations(server)} == {"my-lora"}
+
+
+def test_a_fit_on_exact_scores_is_not_served_from_top_tokens(tmp_path):
+    class Proxied(OpenAIStandIn):
+        def _routes(self):
+            return super()._routes()[:2]
+
+    with OpenAIStandIn(TREE.get, owned_by="vllm") as server:
+        classifier(OpenAICompatible(f"{server.url}/v1")).fit(*rows(6)).save(tmp_path / "file")
+    with Proxied(TREE.get, owned_by="vllm") as server, pytest.raises(LoadError, match="exact scores"):
+        BayesPEClassifier.load(tmp_path / "file", model=OpenAICompatible(f"{server.url}/v1"))
+
+
+def test_another_name_is_noticed_between_probes(monkeypatch):
+    monkeypatch.setattr("langchain_bayespe.backends.remote.watch._NAMED_SECONDS", 0)
+    with OpenAIStandIn(TREE.get) as server:
+        triage = classifier(OpenAICompatible(f"{server.url}/v1")).fit(*rows(6))
+        server.model_id = "another"
+        with pytest.raises(ConfigurationError, match="name is 'another'"):
+            triage.invoke("x")

@@ -35,7 +35,7 @@ def templated():
 
 
 def test_a_chat_model_with_no_template_to_be_had_is_an_error(server):
-    with pytest.raises(ConfigurationError, match=r"chat_template\.jinja. Pass chat_template="):
+    with pytest.raises(ConfigurationError, match=r"chat_template\.jinja. Pass chat_template= to TGI"):
         uncorrected(TGI(server.url)).invoke("hello")
     assert not generations(server)
 
@@ -65,11 +65,18 @@ def test_a_saved_file_keeps_the_prompt_that_it_was_fitted_with(server, tmp_path,
 def test_the_prompt_is_the_same_every_day(days):
     def prompts(today):
         def dated(messages):
-            return f"Cut-off: 01 Dec 2023. Today: {today}\n{chatml(messages)}"
+            return f"Cut-off: 01 Dec 2023. Orders after 2025-03-01. Today: {today}\n{chatml(messages)}"
 
         with TGIStandIn(ScriptedModel(varied_reply, template=dated)) as running:
             return sent(running, uncorrected(TGI(running.url)))
 
     first, later = map(prompts, days)
     assert first == later
-    assert all("01 Dec 2023" in prompt for prompt in first)
+    assert all("01 Dec 2023. Orders after 2025-03-01" in prompt for prompt in first)
+
+
+@pytest.mark.parametrize(("template", "cause"), [("{{ 1 / 0 }}", "division"), (JINJA + "{{ eos_token }}", "eos_token")])
+def test_a_template_that_cannot_be_filled_is_refused(server, template, cause):
+    server.model = ScriptedModel(varied_reply, template=None, base=True)
+    with pytest.raises(ConfigurationError, match=cause):
+        uncorrected(TGI(server.url, chat_template=template)).invoke("hello")
