@@ -14,6 +14,7 @@ _NAMES_BY_MODULE = {
     "backends.remote.openai": ["OpenAICompatible"],
     "backends.remote.tgi": ["TGI"],
     "classifier": ["BayesPEClassifier"],
+    "ensemble.explaining": ["Explanation"],
     "errors": [
         "BayesPEError",
         "CertificationError",
@@ -52,6 +53,7 @@ if TYPE_CHECKING:
     from langchain_bayespe.backends.remote.openai import OpenAICompatible
     from langchain_bayespe.backends.remote.tgi import TGI
     from langchain_bayespe.classifier import BayesPEClassifier
+    from langchain_bayespe.ensemble.explaining import Explanation
     from langchain_bayespe.errors import (
         BayesPEError,
         CertificationError,

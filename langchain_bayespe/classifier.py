@@ -5,12 +5,15 @@ from functools import partial
 from os import PathLike
 from typing import Any, Self
 
+import numpy as np
 from langchain_core.embeddings import Embeddings
 from langchain_core.example_selectors import BaseExampleSelector
 from langchain_core.language_models import LanguageModelLike
 from langchain_core.runnables import Runnable, RunnableConfig
 
-from langchain_bayespe.ensemble import fitting, selection
+from langchain_bayespe.ensemble import fitting, selection, teaching
+from langchain_bayespe.ensemble.ensemble import Ensemble
+from langchain_bayespe.ensemble.explaining import Explanation, explain
 from langchain_bayespe.ensemble.serving import LABELLED, as_fitted, predict, replay, serve
 from langchain_bayespe.ensemble.state import Fit, Serving, Setup
 from langchain_bayespe.errors import ConfigurationError, InputError
@@ -18,6 +21,7 @@ from langchain_bayespe.guarantee.certifiable import Certifiable
 from langchain_bayespe.guarantee.certificate import Certificate
 from langchain_bayespe.guarantee.ledger import Ledger
 from langchain_bayespe.guarantee.signatures import Signature
+from langchain_bayespe.guarantee.spending import fit_for
 from langchain_bayespe.guarantee.trial import MaxError
 from langchain_bayespe.prompts import paraphrases
 from langchain_bayespe.prompts.demonstrations import Demonstrations, NearestExamples, restore_selector
@@ -29,10 +33,11 @@ from langchain_bayespe.running.steps import Steps, on_loop
 from langchain_bayespe.settings import ClassifierSettings, State
 from langchain_bayespe.stats.arguments import check_whole
 from langchain_bayespe.stats.arrays import Floats, Indices
-from langchain_bayespe.stats.conformal import conformal_cutoff
+from langchain_bayespe.stats.conformal import abstention_cutoff, conformal_cutoff
+from langchain_bayespe.stats.features import unit_length
 from langchain_bayespe.stats.stored import KEEP_ARRAYS
 from langchain_bayespe.task.answers import Answers, Gate
-from langchain_bayespe.task.inputs import ClassifierInput, text_id, to_text, to_texts
+from langchain_bayespe.task.inputs import ClassifierInput, is_blank, text_id, to_text, to_texts
 from langchain_bayespe.task.labels import as_given
 from langchain_bayespe.task.prediction import Prediction
 from langchain_bayespe.task.rows import Rows
@@ -80,11 +85,24 @@ class BayesPEClassifier(Certifiable[ClassifierInput, Prediction], ClassifierSett
         shown = ensemble.examples.for_input(text, range(len(variants)), hide_self=False)
         return [variant.render(text, examples).text for variant, examples in zip(variants, shown, strict=True)]
 
+    def explain(self, input: ClassifierInput) -> Explanation:
+        """Answer one input, and say what each prompt and member added to the likeliest label's lead.
+
+        Example:
+            ```python
+            print(triage.explain("I was charged twice"))
+            ```
+        """
+        served = self._copy()
+        gate = served.floor if served._changes() else served.gate
+        return loop.run(explain(served.ensemble, to_text(input, served.task.fields), gate))
+
     def fit(
         self,
         inputs: Inputs,
         labels: Iterable[Any] | None = None,
         *,
+        unlabelled: Inputs | None = None,
         max_error: MaxError | None = None,
         confidence_level: float = 0.9,
         seed: int = 0,
@@ -92,27 +110,47 @@ class BayesPEClassifier(Certifiable[ClassifierInput, Prediction], ClassifierSett
     ) -> Self:
         """Learn how to combine the prompts, in place. About 50 rows are enough.
 
-        A classifier that was certified then refuses to answer, until it is certified again. If anything fails, it
-        answers as it did before.
+        A classifier that was certified then refuses to answer, until it is certified again. If the model fails, the
+        classifier answers as it did before.
 
         Args:
             inputs: The rows' inputs.
             labels: Their labels. Without them, the prompts are only corrected so that the inputs get the
                 label mix `class_prior`, which must be set.
-            max_error: Also certify: a random quarter of the rows is fitted on, and the rest held out.
+            unlabelled: More inputs, a few hundred or more. The ensemble answers them and teaches its words and
+                embeddings, which then settle many inputs with no model call.
+            max_error: Also certify. A random quarter to a half of the rows is fitted on, and the rest held out.
             confidence_level: As in `certify`.
             seed: Decides which rows are fitted on and which are held out.
             groups: Each row's thread or customer. A group is never split between fitting and certifying.
 
         Returns:
             The classifier itself.
+
+        Raises:
+            CertificationError: `max_error` can't be certified. The fit is kept without a certificate, unless the
+                classifier had one, which then stays. Either way the error's `fitted` is a copy with the new fit.
         """
-        if labels is None and max_error is not None:
-            raise ConfigurationError("max_error needs labelled rows. Pass labels too.")
+        if labels is None and not (max_error is None and unlabelled is None):
+            raise ConfigurationError("max_error and unlabelled need labelled rows. Pass labels too.")
         rows = self.ledger.with_origins(self._derived.ensemble.with_fit(None).task.rows(inputs, labels, groups))
-        if labels is not None:
-            return self._fit(rows, max_error, confidence_level, seed)
-        self._adopt(self._with_fit(loop.run(fitting.fit_unlabelled(self._derived.ensemble, rows)), rows))
+        ensemble, more = self._derived.ensemble, _unlabelled_rows(self._derived.ensemble, rows, unlabelled)
+        if labels is None:
+            self._adopt(self._with_fit(loop.run(fitting.fit_unlabelled(ensemble, rows)), rows))
+        elif max_error is None:
+            self._adopt(self.fitted_copy(rows)._taught(rows, more))
+        else:
+            target, first, _ = self._split(rows, max_error, confidence_level, seed)
+            fit, fitted, held_out = loop.run(fit_for(ensemble, target, rows, first, seed, self.label_mix))
+            if more:  # Being taught on a row to certify on would flatter it.
+                more = more.take(np.flatnonzero(~Ledger().with_fitted(held_out).leakage(more).related))
+            self._certify_fit(self._with_fit(fit, fitted)._taught(fitted, more), target, held_out, len(rows))
+        return self
+
+    def _taught(self, labelled: Rows, unlabelled: Rows) -> Self:
+        if unlabelled:
+            fit = loop.run(teaching.teach(self.ensemble, labelled, unlabelled))
+            self._update(fit=fit, ledger=self.ledger.with_unlabelled(unlabelled))
         return self
 
     def certify(
@@ -275,7 +313,12 @@ class BayesPEClassifier(Certifiable[ClassifierInput, Prediction], ClassifierSett
         fit, task = state.fit, Task(setup.labels)
         is_member = "embeddings" in fit.members if fit and fit.is_labelled else setup.method == "calibrated"
         classifier = cls(
-            **(dict(setup) | dict(serving) | as_given(setup.labels, serving.class_prior)),
+            **(
+                dict(setup)
+                | dict(serving)
+                | as_given(setup.labels, serving.class_prior)
+                | {"abstain_on": [task.values[index] for index in serving.abstain_on]}
+            ),
             name=stored["name"],
             state=state,
             model=model,
@@ -329,6 +372,14 @@ class BayesPEClassifier(Certifiable[ClassifierInput, Prediction], ClassifierSett
         return self.min_confidence
 
     @property
+    def _abstain_on(self) -> tuple[int, ...]:
+        return self._derived.ensemble.serving.abstain_on
+
+    @property
+    def _forecast(self) -> tuple[float, ...]:
+        return self.state.fit.combiner.forecast if self.state.fit else ()
+
+    @property
     def _watched(self) -> Mapping[str, Recheck[Signature]]:
         return self._derived.watched
 
@@ -358,7 +409,8 @@ class BayesPEClassifier(Certifiable[ClassifierInput, Prediction], ClassifierSett
         ensemble = loop.run(fitting.ready(self.ensemble))
         recording = loop.run(ensemble.record(rows.texts))
         scores = recording.scores - recording.scores.mean(axis=2, keepdims=True)
-        points = recording.members["embeddings"].rows if self.embeddings else scores.reshape(len(rows), -1)
+        described = recording.members.get("embeddings" if scores.size or self.embeddings else "words")
+        points = unit_length(described.rows) if described else scores.reshape(len(rows), -1)
         return replay(ensemble.policy, as_fitted(ensemble, recording)).probabilities, points
 
     @property
@@ -395,8 +447,24 @@ class BayesPEClassifier(Certifiable[ClassifierInput, Prediction], ClassifierSett
     def _update(self, **changes: Any) -> None:
         self.state = self.state.model_copy(update=changes)
 
-    def _candidate_cutoff(self, answers: Answers, y: Indices, max_error: float) -> float:
-        return conformal_cutoff(answers.probabilities, y, 1 - max_error)
+    def _shortlist_cutoffs(self, answers: Answers, y: Indices, certificate: Certificate) -> dict[str, float]:
+        accepted = certificate.gate(self.floor).accepts(answers.only_familiar().choice, answers.confidence)
+        coverage = 1 - certificate.max_error
+        return {
+            "candidate_cutoff": conformal_cutoff(answers.probabilities, y, coverage),
+            "abstention_cutoff": abstention_cutoff(answers.probabilities, y, accepted, coverage),
+        }
 
     def _tool_description(self) -> str:
-        return f"{self.instructions[0]} {super()._tool_description()}"
+        return " ".join([*self.instructions[:1], super()._tool_description()])
+
+
+def _unlabelled_rows(ensemble: Ensemble, labelled: Rows, inputs: Inputs | None) -> Rows:
+    """Raw traffic has blank rows and repeats, which teach nothing."""
+    task = Task(ensemble.setup.labels, labelled.fields)
+    if inputs is None:
+        return task.rows([])
+    teaching.check_teachable(ensemble, len(labelled))
+    rows = task.rows([each for each in as_list(inputs) if not is_blank(each)])
+    known = set(labelled.ids)
+    return rows.take(row for row in rows.first_of_each_text() if rows.ids[row] not in known)

@@ -3,6 +3,7 @@
 import errno
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 
 class BayesPEError(Exception):
@@ -84,6 +85,9 @@ class ModelUnavailableError(ModelError):
 
 class CertificationError(BayesPEError):
     """The error target cannot be certified on these rows."""
+
+    fitted: Any = None
+    """From `fit(max_error=...)`: a copy with the new fit, which has no certificate for it."""
 
 
 class StorageError(BayesPEError, OSError):

@@ -20,16 +20,18 @@ class Router(StepRunnable[Any, Any]):
 
     def __init__(self, classifier: Certifiable[Any, Prediction], branches: Mapping[Any, Any], on_abstain: Any) -> None:
         try:
-            targets = classifier.task.by_label(branches, "The routing table")
+            targets = classifier.task.by_label(branches, "The routing table", classifier.floor.abstain_on)
         except InputError as error:
             raise ConfigurationError(str(error)) from None
         self._classifier = classifier
-        self._branches: dict[Any, Runnable[Any, Any]] = dict(
-            zip(classifier.task.values, map(coerce_to_runnable, targets), strict=True)
-        )
+        self._branches: dict[Any, Runnable[Any, Any]] = {
+            label: coerce_to_runnable(target)
+            for index, (label, target) in enumerate(zip(classifier.task.values, targets, strict=True))
+            if target is not None or index not in classifier.floor.abstain_on
+        }
         if on_abstain is not None:
             self._branches[None] = coerce_to_runnable(on_abstain)
-        elif classifier.has_threshold:
+        elif classifier.has_threshold or classifier.floor.abstain_on:
             raise ConfigurationError("The classifier can abstain. Say where those inputs go with on_abstain=.")
         self._check()
         # A RunnableLambda streams the runnable that it returns, on its own input.
@@ -40,7 +42,7 @@ class Router(StepRunnable[Any, Any]):
         return get_unique_config_specs(spec for each in self._branches.values() for spec in each.config_specs)
 
     def _check(self) -> None:
-        if None in self._branches:
+        if None in self._branches and not self._classifier.floor.abstain_on:
             self._classifier.require_threshold("on_abstain")
 
     def _branch(self, prediction: Prediction) -> Runnable[Any, Any]:
@@ -89,7 +91,8 @@ def conditional_edge(
     read: Callable[[Any], Any] | None,
 ) -> Runnable[Any, str]:
     """Made by `BayesPEClassifier.as_edge`: a router whose branches only say their node's name."""
-    nodes = nodes or {label: str(label) for label in classifier.task.values}
+    answered = (label for index, label in enumerate(classifier.task.values) if index not in classifier.floor.abstain_on)
+    nodes = nodes or {label: str(label) for label in answered}
     branches = {label: partial(_name, node) for label, node in nodes.items()}
     return (read or _messages_or_state) | Router(classifier, branches, on_abstain and partial(_name, on_abstain))
 

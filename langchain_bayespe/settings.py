@@ -1,7 +1,7 @@
 """A classifier's fields, their checks, and what follows from them without a model."""
 
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self, cast
@@ -13,8 +13,9 @@ from langchain_core.runnables import RunnableSerializable
 from pydantic import ConfigDict, Field, PrivateAttr, ValidationError, field_validator, model_validator
 
 from langchain_bayespe.backends.adapters import as_backend
+from langchain_bayespe.backends.none import NoModel
 from langchain_bayespe.ensemble.ensemble import Ensemble
-from langchain_bayespe.ensemble.members import members_at_hand
+from langchain_bayespe.ensemble.members import PROMPTS, members_at_hand
 from langchain_bayespe.ensemble.members.base import Resources
 from langchain_bayespe.ensemble.state import Fit, Serving, Setup
 from langchain_bayespe.errors import ConfigurationError
@@ -22,7 +23,6 @@ from langchain_bayespe.guarantee.certificate import Certificate
 from langchain_bayespe.guarantee.ledger import Ledger
 from langchain_bayespe.guarantee.signatures import Signature, probe
 from langchain_bayespe.prompts.demonstrations import Demonstrations, select, visible_examples
-from langchain_bayespe.prompts.variants import count_variants
 from langchain_bayespe.running.lists import as_list
 from langchain_bayespe.running.recheck import Recheck
 from langchain_bayespe.stats import Method, fit_combiner
@@ -36,6 +36,7 @@ from langchain_bayespe.values import FrozenDict, FrozenList, Value, digest, expl
 
 MAX_INSTRUCTIONS = 200
 _PROBED_LABELS = 5
+_NO_MODEL = NoModel()
 
 
 class State(Value):
@@ -73,16 +74,24 @@ class ClassifierSettings(RunnableSerializable[ClassifierInput, Prediction]):
     )
 
     model: Any
-    """`TGI`, `OpenAICompatible`, `Transformers`, a langchain-huggingface object or a LangChain chat model."""
+    """`TGI`, `OpenAICompatible`, `Transformers`, a langchain-huggingface object or a LangChain chat model.
+    `None` for a classifier of words and embeddings alone."""
 
     labels: Any
     """The possible answers: strings, integers, booleans, an enum, or `{label: description}`."""
 
-    instructions: list[str] = Field(min_length=1, max_length=MAX_INSTRUCTIONS)
+    instructions: list[str] = Field(default_factory=FrozenList, max_length=MAX_INSTRUCTIONS)
     """Several give one prompt each. One gives five, through built-in wordings and label orders."""
 
     embeddings: Embeddings | None = Field(default=None, repr=False)
     """Fitted as one more member of the ensemble."""
+
+    members: list[str] | None = Field(default=None, min_length=1)
+    """What a fit learns from, of `"prompts"`, `"hidden_states"`, `"top_tokens"`, `"words"` and `"embeddings"`. By
+    default all that are at hand."""
+
+    abstain_on: Any = None
+    """Labels that are never accepted, such as `["other"]`."""
 
     method: Method = "calibrated"
     """How the prompts are combined. `"paper"` is equations 4 and 5 of Tonolini et al. (2024)."""
@@ -139,9 +148,9 @@ class ClassifierSettings(RunnableSerializable[ClassifierInput, Prediction]):
     @field_validator("model")
     @classmethod
     def _as_backend(cls, model: Any) -> Any:
-        return as_backend(model)
+        return None if model is None else as_backend(model)
 
-    @field_validator("labels", "instructions", "class_prior")
+    @field_validator("labels", "instructions", "class_prior", "members", "abstain_on")
     @classmethod
     def _frozen(cls, given: Any) -> Any:
         if isinstance(given, Mapping):
@@ -162,8 +171,12 @@ class ClassifierSettings(RunnableSerializable[ClassifierInput, Prediction]):
     def _check_together(self) -> Self:
         if self.embeddings is not None and self.method != "calibrated":
             raise ConfigurationError(f'embeddings= needs method="calibrated"; got {self.method!r}.')
+        if self.method != "calibrated" and (self.model is None or set(self.members or ()) - {PROMPTS}):
+            raise ConfigurationError(f'Members other than the prompts need method="calibrated"; got {self.method!r}.')
         if self.example_selector is not None and self.demonstrations is None:
             raise ConfigurationError("Pass an example selector through with_demonstrations(selector=...).")
+        if not (self.instructions or isinstance(self._derived.ensemble.backend, NoModel)):
+            raise ConfigurationError("instructions is missing. Write the question that the model should answer.")
         self._derived  # noqa: B018 (it checks the labels and the prior)
         return self
 
@@ -186,19 +199,25 @@ class ClassifierSettings(RunnableSerializable[ClassifierInput, Prediction]):
             input_first=self.input_first,
             contextual_calibration=self.contextual_calibration,
             demonstrations=self.demonstrations,
+            members=self.members and tuple(sorted(set(self.members))),
         )
         serving = Serving(
             max_prompts=self.max_prompts,
             class_prior=None if prior is None else check_class_prior(prior, len(task.labels)).round(12).tolist(),
             early_stop=self.early_stop,
             min_confidence=self.min_confidence,
+            abstain_on=_label_indices(task, self.abstain_on),
         )
-        members = members_at_hand(Resources(self.model, self.embeddings)) if self.method == "calibrated" else {}
+        wanted = self.members if self.method == "calibrated" else [PROMPTS]
+        members = members_at_hand(Resources(self.model, self.embeddings), wanted)
+        asks = PROMPTS in (wanted or [PROMPTS]) or any(each.traits.prompted for each in members.values())
+        backend = self.model if self.model and asks else _NO_MODEL
         stale = [name for name, value in setup if fit and value != getattr(fit.setup, name)]
-        stale += [name for name in members if fit and fit.is_labelled and name not in fit.members]
+        if fit and sum(fit.label_counts) > 1 and "embeddings" in members.keys() - fit.members.keys():
+            stale.append("embeddings")
         if stale and fit and fit.is_blank:  # Nothing was learnt, so nothing is lost.
             fit, stale = None, []
-        ensemble = Ensemble(self.model, self.cache, members, self.example_selector, setup, serving, fit)
+        ensemble = Ensemble(backend, self.cache, members, self.example_selector, setup, serving, fit)
         selector = self.example_selector
         watched = {"example selector": Recheck(partial(_sign, selector, ensemble.task))} if selector else {}
         return _Derived(fields, ensemble, "" if stale else classifier_name(ensemble), stale, watched)
@@ -217,9 +236,21 @@ class ClassifierSettings(RunnableSerializable[ClassifierInput, Prediction]):
     def weights(self) -> list[float]:
         """One weight for each prompt, in order; 0 for a prompt that is dropped."""
         ensemble = self.ensemble
-        no_scores = np.empty((0, count_variants(self.instructions), len(ensemble.setup.labels)))
+        if not ensemble.uses_scores:
+            return [0.0] * ensemble.n_prompts
+        no_scores = np.empty((0, ensemble.n_prompts, len(ensemble.setup.labels)))
         combiner = ensemble.fit.combiner if ensemble.fit else fit_combiner(no_scores, [], self.method)
         return list(ensemble.serving.policy(combiner).weights)
+
+
+def _label_indices(task: Task, given: Any) -> tuple[int, ...]:
+    labels = (
+        given if isinstance(given, list) else [] if given is None else [*given] if isinstance(given, Set) else [given]
+    )
+    indices = sorted({task.index(label, "abstain_on") for label in labels})
+    if len(indices) == len(task.labels):
+        raise ConfigurationError("abstain_on names every label, so nothing would be answered. Leave some out.")
+    return tuple(indices)
 
 
 def _sign(selector: BaseExampleSelector, task: Task) -> Signature:

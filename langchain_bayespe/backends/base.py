@@ -42,6 +42,11 @@ class Backend(ABC):
     """Whether its calls reach LangChain's callbacks without our help."""
 
     @property
+    def offers(self) -> str | None:
+        """The field of `Reading` that it fills for a prompt `with_features`."""
+        return None
+
+    @property
     def capacity(self) -> int | None:
         """The most requests to have in flight; `None` for a model in this process, which batches what is waiting."""
         return None

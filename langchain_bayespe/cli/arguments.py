@@ -43,7 +43,8 @@ def _demo(parser: ArgumentParser) -> None:
 def _fit(parser: ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help=_DATA)
     parser.add_argument("--out", metavar="FILE", type=Path, required=True, help="where to save the classifier")
-    _classifier(parser, required=True)
+    parser.add_argument("--unlabelled", metavar="DATA", help="more rows, with the same text columns, to learn from")
+    _classifier(parser)
     _scoring(parser)
     _reading(parser, labelled=True)
 
@@ -62,17 +63,19 @@ def _evaluate(parser: ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help=_DATA)
     parser.add_argument("--report", metavar="FILE.html", type=Path, help="also write a report with charts")
     parser.add_argument("--json", action="store_true", help="print JSON")
-    _classifier(parser, required=False)
+    _classifier(parser)
     _scoring(parser)
     _reading(parser, labelled=True)
 
 
-def _classifier(parser: ArgumentParser, *, required: bool) -> None:
+def _classifier(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("the classifier").add_argument
-    add("--instruction", metavar="TEXT", action="append", required=required, help="the question; may be repeated")
+    add("--instruction", metavar="TEXT", action="append", help="the question; may be repeated")
     add("--describe", metavar="LABEL=TEXT", action="append", type=_pair, help="what a label means; may be repeated")
     add("--max-error", metavar="SHARE", type=_share, help="certify this error rate of accepted answers: 0.05 or 5%%")
     add("--min-confidence", metavar="SHARE", type=_share, help="abstain below this confidence")
+    add("--abstain-on", metavar="LABEL", action="append", help="a label that is never accepted; may be repeated")
+    add("--members", metavar="NAME,...", type=_names, help="what to learn from (default: all that is at hand)")
     add("--method", choices=METHODS, help="how the prompts are combined (default: calibrated)")
     add("--max-prompts", metavar="N", type=_count, help="the most prompts to ask about one row")
     add("--class-prior", metavar="LABEL=SHARE,...", type=_shares, help="the label mix of real traffic")
@@ -98,7 +101,7 @@ def _model(parser: ArgumentParser, default: str | None = None) -> None:
         metavar="SPEC",
         required=not default,
         default=default,
-        help="tgi:URL, openai:URL, ollama:NAME or local:NAME",
+        help="tgi:URL, openai:URL, ollama:NAME, local:NAME or none",
     )
     add("--model-name", metavar="NAME", help="which model of an openai:URL or ollama:URL server")
     add("--server", choices=SERVERS, help="what is behind an openai: proxy")
@@ -131,6 +134,10 @@ def _share(text: str) -> float:
     except ValueError:
         pass
     raise ArgumentTypeError(f"{text!r} is not a share. Write one like 0.05 or 5%.")
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
 
 
 def _shares(text: str) -> dict[str, float]:

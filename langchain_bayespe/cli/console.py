@@ -11,7 +11,7 @@ from langchain_bayespe.cli.arguments import KEY_VARIABLE
 _AS_OPTIONS = {
     r"\bmax_error=": "--max-error ",
     r"\bmax_error\b": "--max-error",
-    r"\b(method|strategy)=": r"--\1 ",
+    r"\b(method|strategy|members|unlabelled)=": r"--\1 ",
     r", or lower folds": "",
     r"\bclass_prior\b": "--class-prior",
     r"\bembeddings=": "--embeddings",

@@ -6,9 +6,9 @@ from importlib.resources import files
 
 from langchain_bayespe.classifier import BayesPEClassifier
 from langchain_bayespe.cli.console import Exit, note, show
-from langchain_bayespe.cli.models import open_embeddings, open_model
+from langchain_bayespe.cli.models import model_or_none, open_embeddings
 from langchain_bayespe.errors import CertificationError
-from langchain_bayespe.stats import fit_combiner, metrics
+from langchain_bayespe.task.prediction import Prediction
 
 _INSTRUCTION = "Which team should handle this support ticket?"
 _TEAMS = {
@@ -16,55 +16,44 @@ _TEAMS = {
     "technical": "bugs, errors and things that don't work",
     "sales": "prices, demos and buying new plans",
 }
-_FITTING = slice(50)
-# The baselines ask every prompt about each of these, which is slow on a CPU.
-_HELD_OUT = slice(50, 150)
-_MAX_ERROR = 0.2
+_LABELLED, _NEW = slice(300), slice(300, 400)
+_OFF_TOPIC = "Roast the chicken with lemon and thyme for about an hour."
+_MAX_ERROR = 0.1
 
 
 def run(args: Namespace) -> Exit:
-    """Fit, compare, certify, and show an answer and an abstention."""
+    """Fit, certify, try new tickets, and show an answer and two abstentions."""
     with files("langchain_bayespe").joinpath("samples/tickets.csv").open(encoding="utf-8") as file:
         tickets = list(csv.DictReader(file))
     texts, labels = [each["text"] for each in tickets], [each["label"] for each in tickets]
     triage = BayesPEClassifier(
-        model=open_model(args), embeddings=open_embeddings(args), labels=_TEAMS, instructions=[_INSTRUCTION]
+        model=model_or_none(args), embeddings=open_embeddings(args), labels=_TEAMS, instructions=[_INSTRUCTION]
     )
     show(f"{_INSTRUCTION} ({', '.join(_TEAMS)})")
     show(f"The {len(texts)} sample tickets are model-written and model-labelled.")
-    note(f"Fitting {args.model} on {len(texts[_FITTING])} of them...")
-    triage.fit(texts[_FITTING], labels[_FITTING])
-    _compare(triage, texts, labels)
+    note(f"Fitting and certifying {args.model} on {len(texts[_LABELLED])} of them...")
     try:
-        certificate = triage.certify(texts[_HELD_OUT], labels[_HELD_OUT], max_error=_MAX_ERROR)
-        show(f"\nCertified on the same tickets:\n  {certificate}")
+        triage.fit(texts[_LABELLED], labels[_LABELLED], max_error=_MAX_ERROR)
+        show(f"\nCertified: {triage.certificate}")
     except CertificationError:
         triage.min_confidence = 1 - _MAX_ERROR
-        show(f"\nThis model earns no certificate of {_MAX_ERROR:.0%} error, so the threshold below is set by hand.")
-    _show_examples(triage, texts[_HELD_OUT])
+        show(f"\nThis model earns no certificate of {_MAX_ERROR:.0%} error, so the threshold is set by hand.")
+
+    new = texts[_NEW]
+    predictions = triage.batch(list(new))
+    right = [each["label"] == label for each, label in zip(predictions, labels[_NEW], strict=True) if each["label"]]
+    calls = sum(each["calls"] for each in predictions) / len(new)
+    show(
+        f"On {len(new)} other tickets: {len(right)} answered, {right.count(False)} wrongly, at {calls:.1f} calls each."
+    )
+    ranked = sorted(zip(new, predictions, strict=True), key=lambda pair: pair[1]["confidence"])
+    _show("A clear ticket", *ranked[-1])
+    _show("A doubtful one", *ranked[0])
+    _show("An off-topic one", _OFF_TOPIC, triage.invoke(_OFF_TOPIC))
     return Exit.OK
 
 
-def _compare(triage: BayesPEClassifier, texts: list[str], labels: list[str]) -> None:
-    y = triage.task.rows(texts, labels).y
-    fitting, held_out = triage.label_scores(texts[_FITTING]), triage.label_scores(texts[_HELD_OUT])
-    methods = {
-        "One raw prompt": fit_combiner(fitting[:, :1], y[_FITTING], "uniform").predict_proba(held_out[:, :1]),
-        "The paper's method": fit_combiner(fitting, y[_FITTING], "paper").predict_proba(held_out),
-        "Calibrated (default)": triage.predict_proba(texts[_HELD_OUT]),
-    }
-    show(f"\n{f'On {len(held_out)} held-out tickets':<25}  Accuracy  Calibration error (ECE)  Log loss (NLL)")
-    for name, probabilities in methods.items():
-        accuracy, ece, nll = (
-            each(probabilities, y[_HELD_OUT]) for each in (metrics.accuracy, metrics.ece, metrics.nll)
-        )
-        show(f"  {name:<23}  {accuracy:>8.1%}  {ece:>23.3f}  {nll:>14.3f}")
-    floor = metrics.ece_floor(methods["Calibrated (default)"])
-    show(f"On so few tickets, perfect calibration would show an ECE of about {floor:.3f}.")
-
-
-def _show_examples(triage: BayesPEClassifier, texts: list[str]) -> None:
-    results = list(zip(texts, triage.batch(list(texts)), strict=True))
-    for text, result in (pick(results, key=lambda pair: pair[1]["confidence"]) for pick in (max, min)):
-        shares = ", ".join(f"{label} {share:.0%}" for label, share in result["probabilities"].items())
-        show(f'\n"{text}"\n  -> {result["label"] or "abstains"} ({shares})')
+def _show(title: str, text: str, prediction: Prediction) -> None:
+    shares = ", ".join(f"{label} {share:.0%}" for label, share in prediction["probabilities"].items())
+    outcome = prediction["label"] or f"abstains: {prediction['abstain_reason']}"
+    show(f'\n{title}: "{text}"\n  -> {outcome} ({shares})')

@@ -14,6 +14,7 @@ from platformdirs import user_cache_path
 from langchain_bayespe.classifier import BayesPEClassifier
 from langchain_bayespe.cli.building import load_classifier, new_classifier, with_better_prompts
 from langchain_bayespe.cli.console import Exit, as_options, note, show, some
+from langchain_bayespe.cli.models import model_or_none
 from langchain_bayespe.cli.paths import check_outputs
 from langchain_bayespe.cli.reading.labelled import Labelled, read_labelled
 from langchain_bayespe.errors import ConfigurationError, InputError, ModelUnavailableError
@@ -27,7 +28,7 @@ from langchain_bayespe.values import digest
 
 _FITTING_OPTIONS = (
     *("instruction", "describe", "method", "max_prompts", "min_confidence"),
-    *("class_prior", "examples", "strategy", "paraphrases"),
+    *("class_prior", "examples", "strategy", "paraphrases", "members", "abstain_on"),
 )
 
 
@@ -90,7 +91,7 @@ def _print(result: Audit | Evaluation, args: Namespace) -> None:
 
 
 def _new(args: Namespace, cache: Path) -> tuple[BayesPEClassifier, Labelled, list[LabelValue]]:
-    if not args.instruction:
+    if not args.instruction and model_or_none(args):
         raise ConfigurationError("Give a saved classifier's FILE before DATA, or an --instruction to cross-validate.")
     rows = read_labelled(args)
     labels = rows.found_labels()

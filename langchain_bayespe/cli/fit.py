@@ -9,7 +9,7 @@ from langchain_bayespe.classifier import BayesPEClassifier
 from langchain_bayespe.cli.building import new_classifier, with_better_prompts
 from langchain_bayespe.cli.console import Exit, show
 from langchain_bayespe.cli.paths import check_outputs
-from langchain_bayespe.cli.reading.labelled import read_labelled
+from langchain_bayespe.cli.reading.labelled import read_labelled, read_unlabelled
 from langchain_bayespe.errors import CertificationError, ModelUnavailableError
 from langchain_bayespe.guarantee.ledger import Try
 from langchain_bayespe.storage.file import read_tries, write_tries
@@ -21,6 +21,7 @@ def run(args: Namespace) -> Exit:
     check_outputs(args)
     rows = read_labelled(args)
     labels = rows.found_labels()
+    unlabelled = read_unlabelled(args, rows) if args.unlabelled else None
     unfinished: Path = args.out.with_name(f"{args.out.name}.unfinished")
     cache: Path = args.cache or unfinished / "scores.sqlite"
     # The guarantee allows for earlier tries on the same rows only if it knows of them.
@@ -30,10 +31,14 @@ def run(args: Namespace) -> Exit:
     try:
         with rows.named_in_errors():
             classifier = with_better_prompts(classifier, args, rows, labels, hold_out=args.max_error is not None)
-            classifier.fit(rows.inputs, labels, max_error=args.max_error, groups=rows.groups)
+            classifier.fit(rows.inputs, labels, unlabelled=unlabelled, max_error=args.max_error, groups=rows.groups)
     except (CertificationError, ModelUnavailableError, KeyboardInterrupt) as error:
         if spent := classifier.ledger.tries:
             write_tries(tries, [each.model_dump() for each in spent])
+        if isinstance(error, CertificationError) and error.fitted:  # Not to --out, where it might be deployed.
+            unfinished.mkdir(exist_ok=True)
+            error.fitted.save(uncertified := unfinished / "uncertified.json")
+            error.add_note(f"It is in {uncertified}.")
         if cache.exists():
             error.add_note(f"Nothing was saved to {args.out}. The next run reuses the model's scores from {cache}.")
         raise
@@ -46,7 +51,8 @@ def run(args: Namespace) -> Exit:
 def _summarise(classifier: BayesPEClassifier, labels: list[LabelValue], path: Path) -> None:
     counts = ", ".join(f"{label} ({count})" for label, count in sorted(Counter(labels).items()))
     show(f"Read {len(labels):,} labelled rows: {counts}")
-    show("Prompt weights: " + ", ".join(f"{weight:.2f}" for weight in classifier.weights))
+    if classifier.ensemble.uses_scores:
+        show("Prompt weights: " + ", ".join(f"{weight:.2f}" for weight in classifier.weights))
     if classifier.certificate:
         show(classifier.certificate)
     elif classifier.min_confidence is None:

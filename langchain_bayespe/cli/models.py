@@ -27,6 +27,11 @@ _OWN_OPTIONS = {
 }
 
 
+def model_or_none(args: Namespace) -> Backend | None:
+    """For the commands that can do without a language model."""
+    return None if args.model.lower() == "none" else open_model(args)
+
+
 def open_model(args: Namespace) -> Backend:
     """The back end for `--model`. Nothing is loaded or contacted yet."""
     kind, _, target = args.model.partition(":")

@@ -14,7 +14,7 @@ _TABLES = (".csv", ".tsv", ".jsonl", ".xlsx", ".xls")
 
 def check_outputs(args: Namespace) -> None:
     """Refuse an output that can't be written, or that is another of the command's files."""
-    taken = [Path(path) for path in (args.data, getattr(args, "file", None)) if path]
+    taken = [Path(path) for path in (args.data, getattr(args, "file", None), getattr(args, "unlabelled", None)) if path]
     for option in ("cache", "out", "report"):
         if path := getattr(args, option, None):
             if any(_same(path, other) for other in taken) or (args.data == "-" and _is_standard_input(path)):

@@ -80,6 +80,6 @@ def _write(file: BinaryIO, layout: Layout, results: Generator[Result, None, None
             file.flush()
             counts["failed" if isinstance(answer, Exception) else answer["abstain_reason"] or "answered"] += 1
             bar.update()
-    abstained = counts["low_confidence"] + counts["unreadable"]
+    abstained = counts.total() - counts["answered"] - counts["failed"]
     failed = f", {counts['failed']:,} failed (see the error column)" if counts["failed"] else ""
     note(f"{counts.total():,} rows: {counts['answered']:,} answered, {abstained:,} abstained{failed}.")

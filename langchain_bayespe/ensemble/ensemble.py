@@ -1,6 +1,6 @@
 """A classifier's settings and fit at one moment."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -10,16 +10,18 @@ from langchain_core.example_selectors import BaseExampleSelector
 
 from langchain_bayespe.backends.base import Backend
 from langchain_bayespe.backends.identity import ModelIdentity
-from langchain_bayespe.ensemble.members.base import Member
+from langchain_bayespe.backends.none import NoModel
+from langchain_bayespe.ensemble.members import PROMPTS
+from langchain_bayespe.ensemble.members.base import Member, PromptedMember, TextMember
 from langchain_bayespe.ensemble.prompter import Examples, Prompter
 from langchain_bayespe.ensemble.recording import Recording
 from langchain_bayespe.ensemble.state import Fit, Serving, Setup
 from langchain_bayespe.errors import ConfigurationError
 from langchain_bayespe.prompts.demonstrations import select
-from langchain_bayespe.prompts.variants import Variant, build_variants
+from langchain_bayespe.prompts.variants import Variant, build_variants, count_variants
 from langchain_bayespe.stats import Policy
 from langchain_bayespe.stats.arrays import Floats
-from langchain_bayespe.stats.ridge import Features
+from langchain_bayespe.stats.features import Features
 from langchain_bayespe.task.task import Task
 
 # Signatures from other hardware differ by less than this.
@@ -37,6 +39,26 @@ class Ensemble:
     setup: Setup
     serving: Serving
     fit: Fit | None
+
+    @property
+    def uses_scores(self) -> bool:
+        """Whether the prompts' label scores are a member."""
+        return not isinstance(self.backend, NoModel) and PROMPTS in (self.setup.members or (PROMPTS,))
+
+    @property
+    def n_prompts(self) -> int:
+        """Without their scores, one is still asked if other members read its reply."""
+        return count_variants(self.setup.instructions) if self.uses_scores else int(bool(self.prompted_members))
+
+    @cached_property
+    def text_members(self) -> dict[str, TextMember]:
+        old = self.fit is not None and self.fit.model.reader == 1
+        members = {name: each for name, each in self.members.items() if isinstance(each, TextMember)}
+        return {name: each.as_in_format_1() if old else each for name, each in members.items()}
+
+    @cached_property
+    def prompted_members(self) -> dict[str, PromptedMember]:
+        return {name: each for name, each in self.members.items() if isinstance(each, PromptedMember)}
 
     @cached_property
     def task(self) -> Task:
@@ -71,12 +93,18 @@ class Ensemble:
         """The prompts: those of the fit, or else today's for this model."""
         if self.fit:
             return self.fit.variants
+        if not self.n_prompts:
+            return ()
         setup = self.setup
         use_codes = await (await self.backend.resolve()).needs_codes(tuple(label.words for label in setup.labels))
-        return build_variants(setup.instructions, self.task, input_first=setup.input_first, use_codes=use_codes)
+        variants = build_variants(setup.instructions, self.task, input_first=setup.input_first, use_codes=use_codes)
+        return variants[: self.n_prompts]
 
-    async def prompter(self) -> Prompter:
-        """Reach the model, and check that it and the other members are those of the fit."""
+    async def prompter(self, reads: Container[str] = ()) -> Prompter:
+        """Reach the model, and check that it and the other members are those of the fit.
+
+        `reads` names the members to get features for.
+        """
         fitted = self.fit.model if self.fit else None
         backend = await self.backend.resolve(fitted)
         scorer = await backend.connection.scorer(self.cache, fitted)
@@ -91,17 +119,24 @@ class Ensemble:
                     f"The classifier was fitted with {name}, and these are missing or from another model. "
                     f"Pass the same {name}=, or fit again."
                 )
-        return Prompter(scorer, await self.variants(), self.examples, backend.capacity)
+        members = {name: each for name, each in self.prompted_members.items() if name in reads}
+        labels = len(self.setup.labels)
+        return Prompter(
+            scorer, await self.variants(), self.examples, backend.capacity, labels, members, self.uses_scores
+        )
 
     async def record(self, texts: Sequence[str]) -> Recording:
         """What every prompt and every other member makes of rows to learn from."""
-        recording = await (await self.prompter()).record(texts)
+        recording = await (await self.prompter(self.members)).record(texts, readable=self.uses_scores)
+        return replace(recording, members={**(await self.describe(texts) if texts else {}), **recording.members})
+
+    async def describe(self, texts: Sequence[str]) -> dict[str, Features]:
+        """The features that take no call to the language model."""
         names = [": ".join(filter(None, (label.words, label.description))) for label in self.setup.labels]
-        members = {
-            name: Features(await member.features(texts), await member.features(names), member.prior)
-            for name, member in (self.members.items() if texts else ())
+        return {
+            name: Features(await member.features(texts), await member.features(names), member.traits)
+            for name, member in self.text_members.items()
         }
-        return replace(recording, members=members)
 
 
 def _alike(first: Sequence[float], second: Sequence[float]) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from langchain_bayespe.ensemble.ensemble import Ensemble
+from langchain_bayespe.ensemble.recording import Recording
 from langchain_bayespe.ensemble.state import Fit, Setup
 from langchain_bayespe.errors import ConfigurationError, InputError, renumbering
 from langchain_bayespe.prompts.variants import count_variants
@@ -26,11 +27,24 @@ MAX_PARAMETERS = 25_000_000
 
 async def fit_labelled(ensemble: Ensemble, rows: Rows) -> Fit:
     """Fit on labelled rows, of which there may be none."""
-    ensemble, setup = ensemble.with_fit(None), ensemble.setup
+    return await fit_recorded(ensemble, rows, await record(ensemble, rows))
+
+
+async def record(ensemble: Ensemble, rows: Rows) -> Recording:
+    """Ask about rows to fit on."""
     if len(rows) > 1:
-        check_size(setup)
+        check_size(ensemble.setup)
     with renumbering(rows.positions):
-        recording = await ensemble.record(rows.texts)
+        return await ensemble.with_fit(None).record(rows.texts)
+
+
+async def fit_recorded(ensemble: Ensemble, rows: Rows, recording: Recording) -> Fit:
+    """Fit on labelled rows that have been asked about."""
+    ensemble, setup = ensemble.with_fit(None), ensemble.setup
+    if len(rows) < 2 and not ensemble.uses_scores:
+        raise ConfigurationError(
+            "Without prompts, a classifier knows only what it is fitted on. Fit it on labelled rows."
+        )
     bias = None
     if estimate_bias := bias_estimator(setup, labelled=len(rows) > 0):
         bias = estimate_bias(await (await ensemble.prompter()).content_free_scores())
@@ -39,7 +53,7 @@ async def fit_labelled(ensemble: Ensemble, rows: Rows) -> Fit:
         censoring = await asyncio.to_thread(Censoring.fit, recording.scores, recording.bounds)
     scores = recording.filled(censoring).without(bias).scores
     combiner = await asyncio.to_thread(fit_combiner, scores, rows.y, setup.method, members=recording.members)
-    signatures = {name: await ensemble.members[name].signature() for name in recording.members}
+    signatures = {name: await ensemble.members[name].signature() for name in combiner.members}
     return await _fit(ensemble, combiner, bias, signatures, rows.fields, rows.targets, censoring)
 
 
@@ -50,6 +64,8 @@ async def fit_unlabelled(ensemble: Ensemble, rows: Rows) -> Fit:
         raise ConfigurationError(
             "Fitting without labels assumes a label mix. Pass labels, or set class_prior to the mix of these inputs."
         )
+    if not ensemble.uses_scores:
+        raise ConfigurationError("Fitting without labels corrects the prompts, and there are none. Pass labels.")
     if not rows:
         raise InputError("Fitting without labels needs inputs; got none.")
     scores = (await ensemble.record(rows.texts)).scores
@@ -113,7 +129,12 @@ async def _fit(
         fields=fields,
         label_counts=np.bincount(np.array(y, dtype=int), minlength=len(ensemble.setup.labels)).tolist(),
     )
+    return named(fit)
+
+
+def named(fit: Fit) -> Fit:
+    """The fit, with an id made from its content."""
     # The same fit must get the same name, whatever the noise in probes and in content-free scores.
     noisy: dict[str, Any] = {"model": {"probes"}, "members": True} | ({"bias": True} if fit.is_blank else {})
-    content = fit.model_dump_json(exclude=noisy)
+    content = fit.model_copy(update={"id": ""}).model_dump_json(exclude=noisy)
     return fit.model_copy(update={"id": hashlib.blake2b(content.encode(), digest_size=16).hexdigest()})

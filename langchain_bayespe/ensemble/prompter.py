@@ -2,13 +2,14 @@
 
 import asyncio
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from langchain_bayespe.backends.connection import Scorer
 from langchain_bayespe.backends.reading import READABLE_MASS, Reading
+from langchain_bayespe.ensemble.members.base import PromptedMember
 from langchain_bayespe.ensemble.recording import Recording
 from langchain_bayespe.errors import InputTooLongError, ModelError
 from langchain_bayespe.prompts.demonstrations import Demonstrations
@@ -16,6 +17,7 @@ from langchain_bayespe.prompts.variants import Example, Variant
 from langchain_bayespe.running.bulk import for_each
 from langchain_bayespe.running.loop import together
 from langchain_bayespe.stats.arrays import Floats
+from langchain_bayespe.stats.features import Features, Vectors
 from langchain_bayespe.task.inputs import CONTENT_FREE, text_id
 
 # From this length, one more round trip costs less than reading the input once for each prompt.
@@ -57,6 +59,13 @@ class Prompter:
     capacity: int | None
     """As `Backend.capacity`."""
 
+    n_labels: int
+
+    members: Mapping[str, PromptedMember]
+    """Those that want features from the first prompt."""
+
+    uses_scores: bool
+
     def window(self, prompts: int) -> int:
         """How many inputs keep the model busy, at this many prompts each. More only lengthen garbage collection."""
         if self.capacity is None:
@@ -75,23 +84,36 @@ class Prompter:
             shown = await asyncio.to_thread(self.examples.for_input, text, prompts, hide_self=hide_self)
         else:
             shown = self.examples.for_input(text, prompts, hide_self=hide_self)
-        jobs = [(self.variants[prompt], examples) for prompt, examples in zip(prompts, shown, strict=True)]
+        jobs = list(zip(prompts, shown, strict=True))
         first = 1 if self._fills_prefix_cache(text) else 0
         readings = []
         for group in filter(None, (jobs[:first], jobs[first:])):
-            readings += await together(self.read(variant, text, examples) for variant, examples in group)
+            readings += await together(
+                self.read(self.variants[prompt], text, examples, with_features=bool(self.members) and prompt == 0)
+                for prompt, examples in group
+            )
         for (_, kept), examples in zip(readings, shown, strict=True):
             warn_of_dropped(len(kept), len(examples))
-        return [reading for reading, _ in readings]
+        silent = (0.0,) * self.n_labels
+        return [
+            reading if self.uses_scores else replace(reading, scores=silent, bounds=(), mass=1.0)
+            for reading, _ in readings
+        ]
+
+    def features(self, first: Reading) -> dict[str, Vectors]:
+        """Each member's one row, from the first prompt's reading."""
+        return {name: member.features(first) for name, member in self.members.items()}
 
     def _fills_prefix_cache(self, text: str) -> bool:
         return len(text) > _LONG_INPUT_CHARS and self._input_first and self.capacity is not None
 
-    async def read(self, variant: Variant, text: str, examples: Sequence[Example]) -> tuple[Reading, list[Example]]:
+    async def read(
+        self, variant: Variant, text: str, examples: Sequence[Example], *, with_features: bool = False
+    ) -> tuple[Reading, list[Example]]:
         """One prompt's reading, and the examples that fitted. The longest are dropped first."""
         kept = list(examples)
         while True:
-            prompt = variant.render(text, kept)
+            prompt = variant.render(text, kept, with_features=with_features)
             if self.scorer.identity.masks and variant in self.variants:
                 prompt = replace(prompt, place=(self.variants.index(variant), len(self.variants)))
             try:
@@ -109,13 +131,20 @@ class Prompter:
         With `readable`, it raises if the model mostly answers with something else than a label.
         """
         prompts = range(len(self.variants))
-        recording = Recording.empty(len(texts), len(prompts), len(self.variants[0].answers))
+        recording = Recording.empty(len(texts), len(prompts), self.n_labels)
+        features: dict[str, Features] = {}
         unread: dict[int, list[str]] = {}
 
         async def ask_row(row: int) -> None:
             readings = await self.ask(texts[row], prompts, hide_self=True)
             recording.write(row, prompts, readings)
-            if max(reading.mass for reading in readings) < READABLE_MASS:
+            for name, vector in self.features(readings[0]).items() if readings else ():
+                if name not in features:
+                    features[name] = Features(
+                        np.empty((len(texts), vector.shape[1]), vector.dtype), None, self.members[name].traits
+                    )
+                features[name].rows[row] = vector
+            if max((reading.mass for reading in readings), default=1) < READABLE_MASS:
                 unread[row] = [reading.said for reading in readings]
 
         async with self.scorer:
@@ -126,7 +155,7 @@ class Prompter:
                 f"The model named none of the labels for {len(unread)} of {len(texts)} rows. It began its "
                 f"replies with {replies}. Use an instruction-tuned model with thinking off, or plainer labels."
             )
-        return recording
+        return replace(recording, members=features)
 
     async def content_free_scores(self) -> Floats:
         """Scores [inputs, prompts, labels] of inputs that say nothing."""

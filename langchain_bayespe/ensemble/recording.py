@@ -10,7 +10,7 @@ from langchain_bayespe.backends.reading import Reading
 from langchain_bayespe.errors import InputError
 from langchain_bayespe.stats.arrays import Floats, Indices
 from langchain_bayespe.stats.censoring import Censoring
-from langchain_bayespe.stats.ridge import Features
+from langchain_bayespe.stats.features import Features
 
 MAX_SCORES = 100_000_000
 
@@ -55,6 +55,17 @@ class Recording:
         bounds = None if self.bounds is None else self.bounds[rows]
         return Recording(self.scores[rows], self.masses[rows], self.calls[rows], members, bounds)
 
+    def followed_by(self, more: "Recording") -> "Recording":
+        parts = (self, more)
+        bounds = [np.full_like(each.scores, np.nan) if each.bounds is None else each.bounds for each in parts]
+        return Recording(
+            np.concatenate([each.scores for each in parts]),
+            np.concatenate([each.masses for each in parts]),
+            np.concatenate([each.calls for each in parts]),
+            joined(self.members, more.members),
+            None if self.bounds is more.bounds else np.concatenate(bounds),
+        )
+
     def filled(self, censoring: Censoring | None) -> "Recording":
         """With the hidden scores as a fit expects them."""
         if censoring is None or self.bounds is None:
@@ -64,3 +75,8 @@ class Recording:
     def without(self, bias: Floats | None) -> "Recording":
         """With a bias [prompts, labels] taken off the scores."""
         return self if bias is None else replace(self, scores=self.scores - bias)
+
+
+def joined(first: Mapping[str, Features], second: Mapping[str, Features]) -> dict[str, Features]:
+    """The rows of both, for each member of the second."""
+    return {name: each._replace(rows=np.concatenate([first[name].rows, each.rows])) for name, each in second.items()}

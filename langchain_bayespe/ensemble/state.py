@@ -24,6 +24,9 @@ class Setup(Value):
     contextual_calibration: bool | None
     demonstrations: Demonstrations | None
 
+    members: tuple[str, ...] | None = None
+    """`None` for all that are at hand."""
+
 
 class Serving(Value):
     """The settings that can change without a new fit, though not under a certificate."""
@@ -32,6 +35,7 @@ class Serving(Value):
     class_prior: tuple[float, ...] | None
     early_stop: bool
     min_confidence: float | None
+    abstain_on: tuple[int, ...] = ()
 
     def policy(self, combiner: Combiner) -> Policy:
         return combiner.policy(max_prompts=self.max_prompts, class_prior=self.class_prior, early_stop=self.early_stop)

@@ -1,7 +1,7 @@
 """What a classifier, a cascade or a guard answers on held-out rows, and what its baselines do."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import singledispatch
 from typing import Any, NamedTuple
 
@@ -115,32 +115,35 @@ def _(classifier: BayesPEClassifier, rows: Rows, protocol: Protocol, *, self_ass
     ensemble, count = classifier.ensemble, len(rows)
     serving, method, folds = ensemble.serving, ensemble.setup.method, split(rows, protocol.folds, protocol.seed)
     scored = loop.run(Scored.ask(ensemble, rows))
-    combined = {name: Combined.fit(scored, folds, baseline) for name, baseline in _BASELINES.items()}
+    baselines = _BASELINES if ensemble.uses_scores else {}
+    combined = {name: Combined.fit(scored, folds, baseline) for name, baseline in baselines.items()}
     combined["ours"] = Combined.of(scored, ensemble) if protocol.held_out else Combined.fit(scored, folds, method)
     answers = {name: each.answers(serving) for name, each in combined.items()}
-    answers["best"] = combined["best"].answers(serving.model_copy(update={"max_prompts": 1}))
-    answers["one_prompt"] = methods.one_prompt(scored)
-    answers["temperature"] = methods.temperature_scaled(scored, folds)
     if "embeddings" in scored.recording.members:
         answers["embeddings"] = methods.member_alone(scored, folds, "embeddings", serving)
-    if self_assessment:
+    if baselines:
+        answers["best"] = combined["best"].answers(serving.model_copy(update={"max_prompts": 1}))
+        answers["one_prompt"] = methods.one_prompt(scored)
+        answers["temperature"] = methods.temperature_scaled(scored, folds)
+    if baselines and self_assessment:
         answers["self_assessment"] = loop.run(self_assessed(ensemble, rows, answers["one_prompt"]))
 
     notes = protocol.notes(count, len(classifier.ledger.fitted))
-    if protocol.held_out:
+    if protocol.held_out and baselines:
         notes.append(
             f"Baselines that need fitting are cross-validated on these rows, in {protocol.folds} folds, so each is "
             f"fitted on about {count - count // protocol.folds}."
         )
     if unreadable := np.count_nonzero(~answers["ours"].answered):
         notes.append(f"The model named none of the labels for {unreadable} rows. They are never accepted.")
-    return Comparison(
-        answers={name: answers[name] for name in _TITLES if name in answers},
-        titles={name: title for name, title in _TITLES.items() if name in answers},
-        y=rows.y,
-        labels=ensemble.task.values,
-        held_out=protocol.held_out,
-        notes=notes,
+    titles = {name: title for name, title in _TITLES.items() if name in answers}
+    found = Comparison(
+        {name: answers[name] for name in titles}, titles, rows.y, ensemble.task.values, protocol.held_out, notes
+    )
+    if not baselines:
+        return found
+    return replace(
+        found,
         by_prompts={name: curves.over_prompts(each, serving) for name, each in combined.items()},
         by_rows={
             name: curves.over_rows(scored, folds, each, serving)

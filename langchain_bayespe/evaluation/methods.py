@@ -116,8 +116,8 @@ def _sharpness(log_probs: Floats, y: Indices) -> float:
 
 
 def member_alone(scored: Scored, folds: Sequence[Fold], name: str, serving: Serving) -> Answers:
-    """The default method on one member, beside one prompt that says nothing and costs nothing."""
-    silent = Recording.empty(len(scored.y), 1, scored.recording.scores.shape[2])
-    alone = replace(silent, masses=silent.masses + 1, members={name: scored.recording.members[name]})
+    """The default method on one member, with no prompts."""
+    silent = Recording.empty(len(scored.y), 0, scored.recording.scores.shape[2])
+    alone = replace(silent, members={name: scored.recording.members[name]})
     combined = Combined.fit(replace(scored, recording=alone), folds, "calibrated")
     return combined.answers(serving.model_copy(update={"early_stop": False}))

@@ -27,5 +27,9 @@ def on_answers(comparison: Comparison) -> Iterator[str]:
     answers, y, labels = comparison.answers, comparison.y, len(comparison.labels)
     if absent := labels - len(set(y.tolist()) - {NO_LABEL}):
         yield f"No row has {absent} of the {labels} labels, so nothing is known about those."
-    if "embeddings" in answers and answers["embeddings"].correct(y).sum() >= answers["ours"].correct(y).sum():
+    if (
+        comparison.prompts
+        and "embeddings" in answers
+        and answers["embeddings"].correct(y).sum() >= answers["ours"].correct(y).sum()
+    ):
         yield "The embeddings alone are at least as accurate here: the model's prompts add little."

@@ -81,6 +81,15 @@ class Certifiable(StepRunnable[Input, Output]):
         return None
 
     @property
+    def _abstain_on(self) -> tuple[int, ...]:
+        return ()
+
+    @property
+    def _forecast(self) -> tuple[float, ...]:
+        """The confidences that its fit expects, which help to plan a try."""
+        return ()
+
+    @property
     def _watched(self) -> Mapping[str, Recheck[Signature]]:
         """The user's objects that its answers depend on, by what to call them."""
         return {}
@@ -129,12 +138,13 @@ class Certifiable(StepRunnable[Input, Output]):
 
     @property
     def _last_gate(self) -> Gate:
-        return self._issued.gate(len(self.task.labels)) if self._issued else self.floor
+        return self._issued.gate(self.floor) if self._issued else self.floor
 
     @property
     def floor(self) -> Gate:
         """What it lets through without a certificate."""
-        return Gate((self._floor or 0.0,) * len(self.task.labels))
+        thresholds = (self._floor or 0.0,) * len(self.task.labels)
+        return Gate(thresholds, refuses_unfamiliar=self._floor is not None, abstain_on=self._abstain_on)
 
     @property
     def has_threshold(self) -> bool:
@@ -231,32 +241,52 @@ class Certifiable(StepRunnable[Input, Output]):
         if max_error is None:
             self._adopt(self.fitted_copy(rows))
             return self
-        target = self._target(max_error, confidence_level)
-        fitting, held_out = split_rows(rows, seed)
-        self._try(target, held_out, len(rows), lambda: self.fitted_copy(fitting))
+        target, fitting, held_out = self._split(rows, max_error, confidence_level, seed)
+        return self._certify_fit(self.fitted_copy(fitting), target, held_out, len(rows))
+
+    def _split(self, rows: Rows, max_error: MaxError, confidence_level: float, seed: int) -> tuple[Target, Rows, Rows]:
+        target, (fitting, held_out) = self._target(max_error, confidence_level), split_rows(rows, seed)
+        self._sample(target, held_out, len(rows))
+        return target, fitting, held_out
+
+    def _certify_fit(self, candidate: Self, target: Target, held_out: Rows, given: int) -> Self:
+        """A fit that earns no certificate is kept, unless that would end one which still holds."""
+        try:
+            self._try(target, self._sample(target, held_out, given), candidate)
+        except CertificationError as error:
+            error.fitted = candidate
+            if self.certificate:
+                error.add_note("It keeps its earlier fit and certificate. The new fit is this error's .fitted.")
+            else:
+                self._adopt(candidate)
+                error.add_note("The fit is kept, without a certificate.")
+            raise
         return self
 
     def _certify(self, rows: Rows, max_error: MaxError, confidence_level: float) -> Certificate:
         target = self._target(max_error, confidence_level)
         self._refuse_used(rows)
-        return self._try(target, rows, len(rows), self._pinned_copy)
+        return self._try(target, self._sample(target, rows, len(rows)), self._pinned_copy())
 
     def _target(self, max_error: MaxError, confidence_level: float) -> Target:
-        return Target.parse(max_error, confidence_level, self.task)
+        return Target.parse(max_error, confidence_level, self.task, self._abstain_on)
 
     def _refuse_used(self, rows: Rows) -> None:
         if refused := self.ledger.leakage(rows).refused:
             raise CertificationError(
                 f"No threshold can be certified: {len(refused)} of these rows (the first are {refused[:5]}), or their "
-                "copies or groups, were used for fitting, as examples or to set a threshold, or were suggested for "
-                "labelling. Certify on other rows, drawn at random from real traffic, or let fit(..., max_error=...) "
-                "split them."
+                "copies or groups, were used for fitting (with or without labels), as examples or to set a threshold, "
+                "or were suggested for labelling. Certify on other rows, drawn at random from real traffic, or let "
+                "fit(..., max_error=...) split them."
             )
 
-    def _try(self, target: Target, rows: Rows, given: int, make_candidate: Callable[[], Self]) -> Certificate:
+    def _sample(self, target: Target, rows: Rows, given: int) -> Rows:
+        """The rows that stand for traffic, if they are enough."""
         rows = like_traffic(rows, self.task, self.label_mix)
         target.check_enough(rows, given)
-        candidate = make_candidate()
+        return rows
+
+    def _try(self, target: Target, rows: Rows, candidate: Self) -> Certificate:
         signatures = candidate._sign_anew()
         with renumbering(rows.positions):
             answers, y = candidate._answer_to_certify(rows)
@@ -270,9 +300,10 @@ class Certifiable(StepRunnable[Input, Output]):
             each._record_tries(tries, rows)
 
         evidence = Evidence.of(answers, y, rows, candidate.ledger.leakage(rows).related)
-        found = Trial(target, earlier_tries, all_tries).certificate(evidence, candidate.floor, policy=candidate._policy)
-        cutoff = candidate._candidate_cutoff(answers, y, found.max_error)
-        candidate._issue(certificate := found.model_copy(update={"signatures": signatures, "candidate_cutoff": cutoff}))
+        trial = Trial(target, earlier_tries, all_tries, candidate._forecast)
+        found = trial.certificate(evidence, candidate.floor, policy=candidate._policy)
+        cutoffs = candidate._shortlist_cutoffs(answers, y, found)
+        candidate._issue(certificate := found.model_copy(update={"signatures": signatures, **cutoffs}))
         self._adopt(candidate)
         return certificate
 
@@ -282,8 +313,8 @@ class Certifiable(StepRunnable[Input, Output]):
     def _answer_to_certify(self, rows: Rows) -> tuple[Answers, Indices]:
         return self.answer_rows(rows)
 
-    def _candidate_cutoff(self, answers: Answers, y: Indices, max_error: float) -> float | None:
-        return None
+    def _shortlist_cutoffs(self, answers: Answers, y: Indices, certificate: Certificate) -> dict[str, float]:
+        return {}
 
     # Saving and loading
 

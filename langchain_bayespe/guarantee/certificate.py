@@ -45,16 +45,25 @@ class Certificate(Value):
     candidate_cutoff: float | None = None
     """Labels at least this probable hold the truth for a share `1 - max_error` of all inputs."""
 
+    abstention_cutoff: float | None = None
+    """The same among abstentions."""
+
     policy: str
     """Names the fit and the settings that it covers."""
 
     signatures: dict[str, Signature] = Field(default_factory=dict, repr=False)
     """Recognise the objects of yours that it also covers: an example selector, a retriever, an answer chain."""
 
-    def gate(self, labels: int) -> Gate:
-        """What it lets through."""
+    def gate(self, floor: Gate) -> Gate:
+        """What it lets through, of what gets through without it."""
         own = tuple(math.inf if each.threshold is None else each.threshold for each in self.by_label)
-        return Gate(own or (self.threshold,) * labels, self.candidate_cutoff)
+        return Gate(
+            own or (self.threshold,) * len(floor.thresholds),
+            self.candidate_cutoff,
+            self.abstention_cutoff,
+            True,
+            floor.abstain_on,
+        )
 
     def __hash__(self) -> int:
         return hash(self.model_dump_json())

@@ -32,7 +32,7 @@ class Evidence:
         Whether a user gets the last step after an earlier one was doubted depends on the middleware. So a wrong run
         counts whenever its last step passes, and a right one only if all its steps do.
         """
-        runs = rows.relations.runs
+        answers, runs = answers.only_familiar(), rows.relations.runs
         order = np.lexsort((rows.relations.depths, runs))
         _, starts, run_of, steps = np.unique(runs[order], return_index=True, return_inverse=True, return_counts=True)
         lasts = order[starts + steps - 1]

@@ -56,6 +56,9 @@ class Ledger(Value):
     fitted: frozenset[str] = frozenset()
     """Rows of the present fit."""
 
+    unlabelled: frozenset[str] = frozenset()
+    """Inputs that the present fit was taught on. It knows them better than new ones."""
+
     tries: tuple[Try, ...] = ()
 
     joint_tries: tuple[Try, ...] = ()
@@ -72,6 +75,7 @@ class Ledger(Value):
         return cls.model_construct(
             selected=frozenset[str]().union(*(part.selected | part.tried for part in parts)),
             fitted=frozenset[str]().union(*(part.fitted for part in parts)),
+            unlabelled=frozenset[str]().union(*(part.unlabelled for part in parts)),
             tries=tuple(dict.fromkeys(each for part in parts for each in part.joint_tries)),
             traces={row: trace for part in parts for row, trace in part.traces.items()},
         )
@@ -79,7 +83,7 @@ class Ledger(Value):
     @property
     def used(self) -> frozenset[str]:
         """The rows that had a say."""
-        return self.selected | self.fitted
+        return self.selected | self.fitted | self.unlabelled
 
     @property
     def tried(self) -> frozenset[str]:
@@ -100,7 +104,10 @@ class Ledger(Value):
         return self._with(rows, selected=self.selected.union(rows.ids))
 
     def with_fitted(self, rows: Rows) -> Self:
-        return self._with(rows, fitted=frozenset(rows.ids))
+        return self._with(rows, fitted=frozenset(rows.ids), unlabelled=frozenset())
+
+    def with_unlabelled(self, rows: Rows) -> Self:
+        return self._with(rows, unlabelled=frozenset(rows.ids))
 
     def with_tries(self, tries: tuple[Try, ...], rows: Rows, *, joint: bool) -> Self:
         return self._with(rows, **{"joint_tries" if joint else "tries": tries})

@@ -11,16 +11,17 @@ from langchain_bayespe.task.rows import Rows
 from langchain_bayespe.task.task import Task
 
 
-def split_rows(rows: Rows, seed: int) -> tuple[Rows, Rows]:
-    """Rows to fit on, and rows held out: a random quarter (50 where there are enough) and the rest.
+def split_rows(rows: Rows, seed: int, count: int | None = None) -> tuple[Rows, Rows]:
+    """Random rows to fit on, and the rest. `count` is by default a quarter, and 50 where there are enough.
 
-    Rows that belong together stay on one side, and those that are no random draw go to the first.
+    A higher count keeps the rows of a lower one. Rows that belong together stay on one side, and those that are no
+    random draw go to the first.
     """
     check_whole("seed", seed, 0)
     clusters = rows.relations.clusters
     turns = np.random.default_rng(seed).permutation(len(set(clusters.tolist()))).argsort()
     shuffled = np.argsort(turns[clusters], kind="stable")
-    count = max(len(rows) // 4, min(50, len(rows) // 3))
+    count = count or max(len(rows) // 4, min(50, len(rows) // 3))
     selected = np.array([origin != "random" for origin in rows.origins], dtype=bool) & ~rows.relations.frequent
     fitting = np.isin(clusters[shuffled], np.append(clusters[shuffled[:count]], clusters[selected]))
     return rows.take(shuffled[fitting]), rows.take(shuffled[~fitting])

@@ -13,7 +13,7 @@ from langchain_bayespe.stats.certificates import Advice, advise, certify
 from langchain_bayespe.stats.clusters import effective_size
 from langchain_bayespe.task.answers import Gate
 from langchain_bayespe.task.rows import Rows
-from langchain_bayespe.task.task import Task
+from langchain_bayespe.task.task import NO_LABEL, Task
 
 MaxError = float | Mapping[Any, float | None]
 
@@ -36,11 +36,11 @@ class Target:
     confidence_level: float
 
     @classmethod
-    def parse(cls, max_error: MaxError, confidence_level: float, task: Task) -> Self:
+    def parse(cls, max_error: MaxError, confidence_level: float, task: Task, abstain_on: tuple[int, ...] = ()) -> Self:
         check_share("confidence_level", confidence_level)
         errors: dict[int | None, float]
         if isinstance(max_error, Mapping):
-            max_error = dict(zip(task.values, task.by_label(max_error, "max_error"), strict=True))
+            max_error = dict(zip(task.values, task.by_label(max_error, "max_error", abstain_on), strict=True))
             errors = {index: error for index, error in enumerate(max_error.values()) if error is not None}
         else:
             errors = {None: max_error}
@@ -85,6 +85,9 @@ class Trial:
     earlier_tries: int = 0
     all_tries: int = 1
 
+    forecast: tuple[float, ...] = ()
+    """As `stats.certify` takes it."""
+
     def certificate(self, evidence: Evidence, floor: Gate, *, policy: str) -> Certificate:
         """The lowest thresholds that keep the promise, none below the floor, or `CertificationError`."""
         target, labels = self.target, self.target.task.values
@@ -93,7 +96,11 @@ class Trial:
             floor.accepts(evidence.choice, evidence.confidence) & ~(evidence.leaked & evidence.correct)
         )
         found = {label: self._threshold(counted.naming(label), error) for label, error in target.errors.items()}
-        thresholds = {label: max(each, floor.thresholds[0]) for label, each in found.items() if each is not None}
+        thresholds = {
+            label: max(each, floor.thresholds[0], _lowest_seen(evidence.naming(label)))
+            for label, each in found.items()
+            if each is not None
+        }
         if not thresholds:
             advice = (self._advice(counted.naming(label), label, len(evidence)) for label in target.errors)
             raise CertificationError(
@@ -101,7 +108,10 @@ class Trial:
                     [f"No threshold can be certified on these {len(evidence)} rows.", *_discounts(evidence), *advice]
                 )
             )
-        gate = Gate(tuple(thresholds.get(None, thresholds.get(index, math.inf)) for index in range(len(labels))))
+        gate = Gate(
+            tuple(thresholds.get(None, thresholds.get(index, math.inf)) for index in range(len(labels))),
+            abstain_on=floor.abstain_on,
+        )
         accepted = gate.accepts(evidence.choice, evidence.confidence)
         return Certificate(
             threshold=min(thresholds.values()),
@@ -122,7 +132,12 @@ class Trial:
             return None
         level = self.target.level(self.earlier_tries)
         return certify(
-            evidence.confidence, evidence.correct, max_error=max_error, confidence_level=level, groups=evidence.clusters
+            evidence.confidence,
+            evidence.correct,
+            max_error=max_error,
+            confidence_level=level,
+            groups=evidence.clusters,
+            forecast=self.forecast,
         )
 
     def _advice(self, evidence: Evidence, label: int | None, rows: int) -> str:
@@ -132,7 +147,9 @@ class Trial:
 
         def after(tries: int) -> Advice:
             options = {"max_error": self.target.errors[label], "confidence_level": self.target.level(tries)}
-            return advise(evidence.confidence, evidence.correct, groups=evidence.clusters, **options)
+            return advise(
+                evidence.confidence, evidence.correct, groups=evidence.clusters, forecast=self.forecast, **options
+            )
 
         again, fresh = after(self.all_tries), after(0)
         if again.more_rows is None:
@@ -149,6 +166,11 @@ class Trial:
             f"{subject}{more} Each try on the same rows makes the test stricter, and this was try {self.all_tries}: "
             f"on these rows {within_reach} within reach, and on as many fresh rows about {fresh.reachable_error:g}."
         )
+
+
+def _lowest_seen(evidence: Evidence) -> float:
+    """The rows say nothing of confidences below their own. It is rounded down, as thresholds are printed."""
+    return math.floor(evidence.confidence[evidence.choice != NO_LABEL].min() * 1000) / 1000
 
 
 def _discounts(evidence: Evidence) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any, Self
 from langchain_core.runnables import RunnableConfig
 
 from langchain_bayespe.classifier import BayesPEClassifier, Inputs
-from langchain_bayespe.ensemble.serving import LABELLED
+from langchain_bayespe.ensemble.serving import LABELLED, UNDER_A_CERTIFICATE, marked
 from langchain_bayespe.errors import ConfigurationError
 from langchain_bayespe.guarantee.certificate import Certificate
 from langchain_bayespe.guarantee.composite import Composite, for_each_part
@@ -87,7 +87,7 @@ class Cascade(Composite[ClassifierInput, CascadePrediction, BayesPEClassifier]):
     ) -> Self:
         """Fit every stage on the same rows, in place, and with `max_error` certify the cascade on the rest.
 
-        The arguments are those of `BayesPEClassifier.fit`. If anything fails, no stage changes.
+        The arguments are those of `BayesPEClassifier.fit`. If a model fails, no stage changes.
 
         Returns:
             The cascade itself.
@@ -158,7 +158,7 @@ class Cascade(Composite[ClassifierInput, CascadePrediction, BayesPEClassifier]):
         return None
 
     def answer_rows(self, rows: Rows) -> tuple[Answers, Indices]:
-        results = drive(self._decide(rows.inputs, [LABELLED] * len(rows), self.floor))
+        results = drive(self._decide(rows.inputs, [LABELLED] * len(rows), self.floor._replace(refuses_unfamiliar=True)))
         return Answers.read(in_order(results), self.task.values), rows.y
 
     def fitted_copy(self, rows: Rows) -> Self:
@@ -185,6 +185,7 @@ class Cascade(Composite[ClassifierInput, CascadePrediction, BayesPEClassifier]):
     ) -> Steps[dict[int, Any]]:
         results: dict[int, Any] = {}
         still_open = dict(enumerate(inputs))
+        configs = marked(configs, UNDER_A_CERTIFICATE) if gate.refuses_unfamiliar else configs
         for position, stage in enumerate(self.stages):
             predictions = yield from batch_rows(stage, still_open, configs, results)
             still_open = {row: inputs[row] for row, prediction in predictions.items() if prediction["label"] is None}

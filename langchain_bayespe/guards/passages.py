@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from langchain_core.documents import Document
 from langchain_core.runnables import Runnable, RunnableConfig
 
+from langchain_bayespe.ensemble.serving import SPLITS_LONG_INPUTS, marked
 from langchain_bayespe.errors import InputError, InputTooLongError
 from langchain_bayespe.running.lists import as_list
 from langchain_bayespe.running.steps import Steps, batch_rows
@@ -69,7 +70,9 @@ def best_verdicts(
     while parts:
         errors: dict[int, Exception] = {}
         inputs = {place: {"context": join(passages), **jobs[row][1]} for place, (row, passages) in enumerate(parts)}
-        predictions = yield from batch_rows(check, inputs, [configs[row] for row, _ in parts], errors)
+        predictions = yield from batch_rows(
+            check, inputs, marked([configs[row] for row, _ in parts], SPLITS_LONG_INPUTS), errors
+        )
         for place, prediction in predictions.items():
             row, verdict = parts[place][0], Verdict(prediction, parts[place][1])
             best[row] = max(best.get(row, verdict), verdict, key=lambda each: (each.passed, each.probability))

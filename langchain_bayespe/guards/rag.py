@@ -35,7 +35,7 @@ from langchain_bayespe.task.task import NO_LABEL, Task
 from langchain_bayespe.values import digest
 
 Question = str | Mapping[str, Any]
-Reason = Literal["no_documents", "unanswerable", "unsupported", "unreadable"]
+Reason = Literal["no_documents", "unanswerable", "unsupported", "unreadable", "unfamiliar"]
 
 # An answer is right or wrong, and the guard only ever says that it is right.
 _TASK = Task(parse_labels([True, False]))
@@ -338,7 +338,8 @@ class RAGGuard(Composite[Question, RAGResult, BayesPEClassifier]):
             confidences = [min(each.probability, earlier.get(row, each).probability) for row, each in verdicts.items()]
             passes = gate.accepts([0 if each.passed else NO_LABEL for each in verdicts.values()], confidences)
             for (row, verdict), confidence, passed in zip(verdicts.items(), confidences, passes, strict=True):
-                why = "unreadable" if verdict.prediction["abstain_reason"] == "unreadable" else reason
+                own = verdict.prediction["abstain_reason"]
+                why: Reason = own if own in ("unreadable", "unfamiliar") else reason
                 results[row] = _result(None if passed else why, confidence, verdict.passages)
                 calls[row] += verdict.prediction["calls"]
             return {row: verdict for row, verdict in verdicts.items() if not results[row]["abstain_reason"]}

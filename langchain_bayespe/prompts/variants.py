@@ -26,7 +26,7 @@ class Variant(Value):
     answers: tuple[str, ...]
     """What the model says for each label, in the labels' order."""
 
-    def render(self, text: str, examples: Sequence[Example] = ()) -> Prompt:
+    def render(self, text: str, examples: Sequence[Example] = (), *, with_features: bool = False) -> Prompt:
         """The prompt for one input. Examples become earlier turns of the conversation."""
         turns: list[str] = []
         lead, close = ("", '"') if self.prefill.endswith('"') else (" ", "")
@@ -37,7 +37,9 @@ class Variant(Value):
                 self.prefill + lead + self.answers[example.label] + close,
             )
             before = self.before.rpartition("\n")[2]  # The task is stated once.
-        return Prompt((*turns, before + text + self.after), self.prefill, fixed_chars=len(before), input=text)
+        return Prompt(
+            (*turns, before + text + self.after), self.prefill, len(before), text, with_features=with_features
+        )
 
 
 class _Wording(NamedTuple):

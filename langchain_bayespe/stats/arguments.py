@@ -1,9 +1,10 @@
 """Checks of the arrays and shares that `stats` takes."""
 
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from langchain_bayespe.errors import ConfigurationError, InputError
 from langchain_bayespe.stats.arrays import Flags, Floats, Indices
@@ -72,10 +73,10 @@ def as_predictions(probabilities: ArrayLike, y: ArrayLike) -> tuple[Floats, Indi
     return distributions, indices
 
 
-def check_scores(scores: ArrayLike, shape: tuple[int, int] | None = None) -> Floats:
+def check_scores(scores: ArrayLike, shape: tuple[int, int] | None = None, *, fewest_prompts: int = 1) -> Floats:
     """Scores as [inputs, prompts, labels]; `shape` is the prompts and labels of an earlier fit."""
     array = _numbers(scores, "scores")
-    if array.ndim != 3 or array.shape[1] < 1 or array.shape[2] < 2:
+    if array.ndim != 3 or array.shape[1] < (fewest_prompts if shape is None else 0) or array.shape[2] < 2:
         raise InputError(
             "scores must have the shape [inputs, prompts, labels] with at least one prompt and two labels, "
             f"got {array.shape}. For a single prompt, pass scores[:, None, :]."
@@ -88,9 +89,9 @@ def check_scores(scores: ArrayLike, shape: tuple[int, int] | None = None) -> Flo
     return array
 
 
-def check_features(features: ArrayLike, name: str, n_rows: int, width: int | None = None) -> Floats:
-    """Features as [rows, width], scaled to unit length."""
-    array = _numbers(features, name)
+def check_features(features: ArrayLike, name: str, n_rows: int, width: int | None = None) -> NDArray[np.floating[Any]]:
+    """Features as [rows, width]."""
+    array = features if isinstance(features, np.ndarray) and features.dtype.kind == "f" else _numbers(features, name)
     if array.ndim != 2 or len(array) != n_rows or not array.shape[1] or width not in (None, array.shape[1]):
         raise InputError(
             f"{name} must have the shape ({n_rows}, {width or 'dimensions'}), got {array.shape}. "
@@ -98,8 +99,7 @@ def check_features(features: ArrayLike, name: str, n_rows: int, width: int | Non
         )
     if not np.isfinite(array).all():
         raise InputError(f"{name} must be finite, got {array[~np.isfinite(array)][0]}. Embed that text again.")
-    unit: Floats = array / np.maximum(np.linalg.norm(array, axis=1, keepdims=True), np.finfo(float).tiny)
-    return unit
+    return array
 
 
 def check_class_prior(class_prior: ArrayLike, n_labels: int) -> Floats:

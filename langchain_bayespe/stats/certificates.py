@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from numbers import Integral, Real
@@ -14,10 +15,12 @@ from langchain_bayespe.errors import ConfigurationError, InputError
 from langchain_bayespe.stats.arguments import as_clusters, as_label_indices, as_outcomes, check_class_prior, check_share
 from langchain_bayespe.stats.arrays import Flags, Floats, Indices
 from langchain_bayespe.stats.clusters import chance_of_at_most, effective_counts
+from langchain_bayespe.stats.planning import surest_share
 
 # How the chance of failure is shared among the starts of the tests, strictest first. Any shares that sum
 # to 1 keep the guarantee; these accepted most over a range of simulated tasks.
 _START_SHARES = (0.7, 0.2, 0.1)
+_FORECAST_SHARES = (0.15, 0.8, 0.05)
 # Confidences this close differ by rounding alone, so no threshold is put between them.
 _ROUNDING = 1e-9
 
@@ -50,6 +53,7 @@ def certify(
     max_error: float,
     confidence_level: float = 0.9,
     groups: ArrayLike | None = None,
+    forecast: Sequence[float] = (),
 ) -> float | None:
     """The threshold to accept at (>=), or `None` when these rows certify none. 0 accepts everything.
 
@@ -59,7 +63,7 @@ def certify(
 
     This is learn-then-test (Angelopoulos et al., 2021) with a fallback procedure (Wiens, 2003). The p-value
     at rank k is the chance of so few errors in the k most confident rows, were the error rate `max_error`.
-    The chance of failure is a budget, shared among three starting ranks that depend on no data. Going down
+    The chance of failure is a budget, shared among three starting ranks that don't depend on these rows. Going down
     the ranks, a rank is cleared if its p-value is within the budget carried to it; if not, that budget is
     lost. A start adds its share if it is cleared or its p-value is within that share. The threshold lies
     midway to the next row after the last cleared rank that splits no tie.
@@ -79,11 +83,14 @@ def certify(
 
     Rows with the same entry in `groups` are one draw, and count as `effective_counts` says. That is exact for
     equal numbers of copies, and otherwise an approximation that errs on the safe side.
+
+    A `forecast` is the confidences of some other rows, such as `Combiner.forecast`. It moves the starts to where the
+    tests are likeliest to pass. A wrong one accepts less, and leaves the guarantee as it is.
     """
     check_share("max_error", max_error)
     check_share("confidence_level", confidence_level)
     thresholds, errors, cuts = _rank(confidence, correct, groups)
-    certified = thresholds[_cleared(errors, max_error, confidence_level)[cuts]]
+    certified = thresholds[_cleared(errors, max_error, confidence_level, forecast)[cuts]]
     return float(certified[-1]) if certified.size else None
 
 
@@ -110,6 +117,7 @@ def advise(
     max_error: float,
     confidence_level: float = 0.9,
     groups: ArrayLike | None = None,
+    forecast: Sequence[float] = (),
 ) -> Advice:
     """Two ways forward for rows on which `certify` returned `None`: more rows, or a looser target."""
     check_share("max_error", max_error)
@@ -117,10 +125,10 @@ def advise(
     _, errors, cuts = _rank(confidence, correct, groups)
 
     def certifies(target: float) -> bool:
-        return bool(_cleared(errors, target, confidence_level)[cuts].any())
+        return bool(_cleared(errors, target, confidence_level, forecast)[cuts].any())
 
     return Advice(
-        more_rows=0 if certifies(max_error) else _more_rows(errors, cuts, max_error, confidence_level),
+        more_rows=0 if certifies(max_error) else _more_rows(errors, cuts, max_error, confidence_level, forecast),
         reachable_error=next(filter(certifies, _ERROR_TARGETS), None),
     )
 
@@ -188,10 +196,10 @@ def _rank(confidence: ArrayLike, correct: ArrayLike, groups: ArrayLike | None) -
     return thresholds, np.maximum.accumulate(errors.round(9)), counts[lasts]
 
 
-def _cleared(errors: Floats, max_error: float, confidence_level: float) -> Flags:
+def _cleared(errors: Floats, max_error: float, confidence_level: float, forecast: Sequence[float]) -> Flags:
     """For each k, whether the tests described in `certify` allow accepting the top k rows."""
     rows = len(errors) - 1
-    budgets = _start_budgets(rows, max_error, confidence_level)
+    budgets = _start_budgets(rows, max_error, confidence_level, forecast)
     cleared = np.zeros(rows + 1, dtype=bool)
     carried = 0.0
     for start, end in pairwise(sorted(budgets)):
@@ -204,12 +212,17 @@ def _cleared(errors: Floats, max_error: float, confidence_level: float) -> Flags
     return cleared
 
 
-def _start_budgets(rows: int, max_error: float, confidence_level: float) -> dict[int, float]:
+def _start_budgets(rows: int, max_error: float, confidence_level: float, forecast: Sequence[float]) -> dict[int, float]:
     """The chance of failure allotted to each starting rank. The last start is always at `rows`."""
     # The first start takes more rows as data grows, for power, but a smaller share, for hard tasks.
     first = min(math.sqrt(rows / max_error), rows)
+    ranks, shares = np.geomspace(first, rows, len(_START_SHARES)), _START_SHARES
+    if len(forecast):
+        # A forecast from few rows is rough, so it moves the main start only half the way.
+        main = math.sqrt(min(2 * first, rows) * max(surest_share(forecast, max_error) * rows, first))
+        ranks, shares = np.array([0.7 * first, main, rows]), _FORECAST_SHARES
     budgets: dict[int, float] = defaultdict(float)
-    for rank, share in zip(np.geomspace(first, rows, len(_START_SHARES)), _START_SHARES, strict=True):
+    for rank, share in zip(ranks, shares, strict=True):
         budget = share * (1 - confidence_level)
         budgets[_next_efficient_rank(round(rank), budget, max_error, rows)] += budget
     return budgets
@@ -226,7 +239,9 @@ def _next_efficient_rank(rank: int, budget: float, max_error: float, rows: int) 
     return bisect_left(range(rows), True, lo=rank, key=lambda accepted: passes(too_many, accepted))
 
 
-def _more_rows(errors: Floats, cuts: Indices, max_error: float, confidence_level: float) -> int | None:
+def _more_rows(
+    errors: Floats, cuts: Indices, max_error: float, confidence_level: float, forecast: Sequence[float]
+) -> int | None:
     """Stretch the observed errors over more and more rows, until the tests pass."""
     rows = len(errors) - 1
     useful = cuts[cuts >= max(_USEFUL_SHARE * rows, min(_USEFUL_ROWS, rows))]
@@ -235,7 +250,7 @@ def _more_rows(errors: Floats, cuts: Indices, max_error: float, confidence_level
     def suffices(more: int) -> bool:
         growth = (rows + more) / rows
         stretched = np.interp(np.arange(rows + more + 1), growth * knots, growth * errors[knots])
-        cleared = _cleared(stretched.round(), max_error, confidence_level)
+        cleared = _cleared(stretched.round(), max_error, confidence_level, forecast)
         return bool(cleared[(growth * useful).round().astype(np.intp)].any())
 
     if (errors[useful] >= max_error * useful).all() or not suffices(_MOST_MORE_ROWS):

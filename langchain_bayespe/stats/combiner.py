@@ -6,7 +6,7 @@ from typing import Any, Literal, Self, get_args
 from numpy.typing import ArrayLike
 from pydantic import Field, model_validator
 
-from langchain_bayespe.errors import ConfigurationError
+from langchain_bayespe.errors import ConfigurationError, InputError
 from langchain_bayespe.stats.arguments import (
     as_label_indices,
     check_class_prior,
@@ -17,9 +17,9 @@ from langchain_bayespe.stats.arguments import (
 from langchain_bayespe.stats.arrays import Floats, renormalise
 from langchain_bayespe.stats.calibrated import CalibratedPool
 from langchain_bayespe.stats.calibrated_fit import fit_calibrated
+from langchain_bayespe.stats.features import Features
 from langchain_bayespe.stats.mixture import Mixture, fit_mixture
 from langchain_bayespe.stats.policy import MemberFeatures, Policy, by_member
-from langchain_bayespe.stats.ridge import Features
 from langchain_bayespe.stats.stored import Stored
 
 Method = Literal["calibrated", "paper", "uniform", "best", "mixture", "ridge"]
@@ -50,6 +50,16 @@ class Combiner(Stored):
         return self.pool.shape[1]
 
     @property
+    def members(self) -> tuple[str, ...]:
+        """Those whose features it takes beside the prompts' scores."""
+        return self.pool.reads if isinstance(self.pool, CalibratedPool) else ()
+
+    @property
+    def forecast(self) -> tuple[float, ...]:
+        """Quantiles of the confidence to expect, as `certify` takes them. Empty if it can't tell."""
+        return self.pool.forecast if isinstance(self.pool, CalibratedPool) else ()
+
+    @property
     def weights(self) -> tuple[float, ...]:
         """One float per prompt, summing to one."""
         return self.policy(max_prompts=self.max_prompts).weights
@@ -78,7 +88,7 @@ class Combiner(Stored):
         n_prompts, n_labels = self.pool.shape
         shares = _check_options(n_labels, max_prompts, class_prior)
         stages = self.pool.stages(min(max_prompts or n_prompts, n_prompts), shares, early_stop)
-        return Policy(stages, self.pool.shape)
+        return Policy(stages, self.pool.shape, self.members)
 
 
 def fit_combiner(
@@ -122,7 +132,7 @@ def fit_combiner(
     _check_method_takes(features, method)
     if embeddings is None and label_embeddings is not None:
         raise ConfigurationError("label_embeddings were given without embeddings. Pass both or neither.")
-    log_probs = renormalise(check_scores(scores))
+    log_probs = renormalise(check_scores(scores, fewest_prompts=0 if features else 1))
     n_rows, _, n_labels = log_probs.shape
     labels = as_label_indices(y, n_labels, n_rows)
     shares = _check_options(n_labels, max_prompts, class_prior)
@@ -130,6 +140,8 @@ def fit_combiner(
     pool: CalibratedPool | Mixture
     if method != "calibrated":
         pool = fit_mixture(log_probs, labels, method)
+    elif n_rows < 2 and not log_probs.shape[1]:
+        raise InputError(f"With no prompts, fitting takes at least two labelled rows; got {n_rows}.")
     elif n_rows < 2:  # No row can be held out.
         pool = fit_mixture(log_probs, labels, "uniform")
     else:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from langchain_bayespe.stats.arguments import as_predictions, check_share
+from langchain_bayespe.stats.arrays import Flags, Floats, Indices
 
 
 def conformal_cutoff(probabilities: ArrayLike, y: ArrayLike, coverage: float) -> float:
@@ -23,3 +24,10 @@ def conformal_cutoff(probabilities: ArrayLike, y: ArrayLike, coverage: float) ->
     if rank == 0:
         return 0.0
     return float(np.sort(probabilities[np.arange(len(y)), y])[rank - 1])
+
+
+def abstention_cutoff(probabilities: Floats, y: Indices, accepted: Flags, coverage: float) -> float:
+    """The same among abstentions. Where they are too few to tell, the least confident answers make up the number."""
+    enough = math.ceil(round(1 / (1 - coverage), 9))
+    rows = np.lexsort((probabilities.max(axis=1), accepted))[: max(np.count_nonzero(~accepted), enough)]
+    return conformal_cutoff(probabilities[rows], y[rows], coverage)

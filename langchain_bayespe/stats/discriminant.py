@@ -4,6 +4,7 @@ It learns from a few rows what a regression cannot: which prompts repeat each ot
 and which labels the model confuses. Any subset of the prompts is a marginal of the same model.
 """
 
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
@@ -51,8 +52,8 @@ class Discriminant(Stored):
         matrix = precision @ means @ self.label_precision
         return matrix.transpose(1, 2, 0), -(matrix * means).sum(axis=(1, 2)) / 2
 
-    def prompt_order(self) -> Indices:
-        """Each next prompt is the one that best separates the labels together with those before it."""
+    def prompt_order(self, start: Sequence[int] = ()) -> Indices:
+        """After `start`, each next prompt is the one that best separates the labels together with those before it."""
         spread = self.means - self.means.mean(axis=0)
         signal = np.tensordot(spread @ self.label_precision, spread, axes=([0, 2], [0, 2]))
         # Extra noise, so that no prompt is chosen for cancelling another's noise in these few rows.
@@ -62,8 +63,7 @@ class Discriminant(Stored):
             block = np.ix_(prompts, prompts)
             return float(np.linalg.solve(noise[block], signal[block]).trace())
 
-        order: list[int] = []
-        rest = list(range(len(signal)))
+        order, rest = list(start), [prompt for prompt in range(len(signal)) if prompt not in start]
         while rest:
             order.append(max(rest, key=lambda prompt: separation([*order, prompt])))
             rest.remove(order[-1])

@@ -43,7 +43,14 @@ class Mixture(Stored):
         prompts = np.sort(np.argsort(-self.weights, kind="stable")[:budget])
         weights = self.weights[prompts] / self.weights[prompts].sum()
         floor = _RIDGE_FLOOR if weights.min() < 0 else 0.0
-        return [Stage(prompts, weights, partial(_mix, weights, floor, class_prior))]
+        return [
+            Stage(
+                prompts,
+                weights,
+                partial(_mix, weights, floor, class_prior),
+                partial(_parts, prompts, weights, class_prior),
+            )
+        ]
 
 
 def fit_mixture(log_probs: Floats, y: Indices, method: MixtureMethod) -> Mixture:
@@ -61,6 +68,13 @@ def _mix(
         mixed *= class_prior
     mixed /= mixed.sum(axis=1, keepdims=True)
     return mixed
+
+
+def _parts(
+    prompts: Indices, weights: Floats, class_prior: Floats | None, log_probs: Floats, features: Mapping[str, ArrayLike]
+) -> dict[int | str, Floats]:
+    shares = weights[:, None] * np.exp(log_probs[0]) * (1 if class_prior is None else class_prior)
+    return dict(zip(prompts.tolist(), shares, strict=True))
 
 
 def _log_likelihoods(log_probs: Floats, y: Indices) -> Floats:

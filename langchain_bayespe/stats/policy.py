@@ -9,10 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from langchain_bayespe.stats.arguments import check_scores
-from langchain_bayespe.stats.arrays import Floats, Indices, renormalise
+from langchain_bayespe.stats.arrays import Flags, Floats, Indices, renormalise
 
 MemberFeatures = ArrayLike | Mapping[str, ArrayLike] | None
 """Embeddings [inputs, dimensions], or each member's features by its name."""
+
+BASELINE = "baseline"
+"""The part of an answer that is the same for every input."""
 
 # Above this weight one prompt in effect decides, and a disagreement near 0 would read as agreement.
 _DECIDING_WEIGHT = 0.95
@@ -39,8 +42,11 @@ class Stage:
     """The share of each of `prompts`."""
     predict: Callable[[Floats, Mapping[str, ArrayLike]], Floats]
     """From the log-probabilities of `prompts`, and the other members' features, to probabilities."""
+    parts: Callable[[Floats, Mapping[str, ArrayLike]], dict[int | str, Floats]]
+    """From the same, for one row, to each prompt's and member's scores, whose sum ranks the labels."""
     settle_at: float = 0.0
     """The confidence from which no more prompts are asked."""
+    is_familiar: Callable[[Mapping[str, ArrayLike]], Flags] | None = None
 
     def decide(self, scores: Floats, features: Mapping[str, ArrayLike]) -> Decision:
         log_probs = renormalise(scores.take(self.prompts, axis=1))
@@ -58,10 +64,12 @@ class Policy:
     Attributes:
         rounds: The prompts to ask in each round, all at once. The first round is empty
             where other members answer first.
+        members: The names of those whose features it takes.
         weights: One float per prompt; 0 for a prompt that is never asked.
     """
 
-    def __init__(self, stages: Sequence[Stage], shape: tuple[int, int]) -> None:
+    def __init__(self, stages: Sequence[Stage], shape: tuple[int, int], members: Sequence[str]) -> None:
+        self.members = tuple(members)
         self.stages = tuple(stages)
         self.shape = shape
         asked = [set(), *(set(stage.prompts.tolist()) for stage in stages)]
@@ -85,28 +93,43 @@ class Policy:
 class Rounds:
     """The one loop over a policy's rounds, for live and for recorded scores.
 
-    Iterating gives the prompts that the open rows need next. A live caller writes their scores into the array
-    before going on; recorded ones are there already.
+    Iterating gives the prompts that the open rows need next. A live caller writes their scores into the array, and any
+    features that came with them into the mapping, before going on; recorded ones are there already.
     """
 
     def __init__(self, policy: Policy, scores: Floats, features: Mapping[str, ArrayLike]) -> None:
         self._policy, self._scores, self._features = policy, scores, features
-        self.probabilities = np.empty((len(scores), scores.shape[2]))
-        self.disagreement = np.empty(len(scores))
+        self.probabilities = np.zeros((len(scores), scores.shape[2]))
+        self.disagreement = np.zeros(len(scores))
+        self.familiar = np.ones(len(scores), dtype=bool)
         self.asked = np.zeros(scores.shape[:2], dtype=bool)
         """[rows, prompts]."""
+        self._stage = policy.stages[0]
 
     def __iter__(self) -> Iterator[tuple[int, ...]]:
         rows: Indices | slice = slice(None)
         for prompts, stage in zip(self._policy.rounds, self._policy.stages, strict=True):
             yield prompts
-            features = {name: np.asarray(each)[rows] for name, each in self._features.items()}
+            self._stage, features = stage, {name: np.asarray(each)[rows] for name, each in self._features.items()}
             self.probabilities[rows], settled, self.disagreement[rows] = stage.decide(self._scores[rows], features)
+            if stage.is_familiar:
+                self.familiar[rows] = stage.is_familiar(features)
+                # What members make of an input unlike any that they know is no reason to skip the model.
+                settled = settled if len(stage.prompts) else settled & self.familiar[rows]
             for prompt in prompts:
                 self.asked[rows, prompt] = True
             if settled.all():
                 return
             rows = np.arange(len(self._scores))[rows][~settled]
+
+    def write(self, row: int, single: "Rounds") -> None:
+        """Take over the outcome of one row that went through its rounds alone."""
+        self.probabilities[row], self.disagreement[row] = single.probabilities[0], single.disagreement[0]
+        self.familiar[row], self.asked[row] = single.familiar[0], single.asked[0]
+
+    def parts(self) -> dict[int | str, Floats]:
+        """As `Stage.parts`, for a single row that has been answered."""
+        return self._stage.parts(renormalise(self._scores.take(self._stage.prompts, axis=1)), self._features)
 
     def finish(self) -> Self:
         """Run all rounds on scores that are there already."""

@@ -23,6 +23,8 @@ class Belief(NamedTuple):
     spread: float
 
 
+LEFT_OUT = Belief(0.0, 0.0)
+
 # One set of priors serves all tasks.
 _STANDARDISED_SCORES = Belief(0.3, 0.4)
 _RAW_SCORES = Belief(1.0, 0.5)
@@ -31,8 +33,8 @@ _BETWEEN_PROMPTS = 0.3
 _BETWEEN_LABELS = 0.3
 
 
-def fit_stack(features: Floats, y: Indices, members: Sequence[Belief]) -> Floats:
-    """Coefficients for the features, then a bias for each label.
+def fit_stack(features: Floats, y: Indices, members: Sequence[Belief]) -> tuple[Floats, float]:
+    """Coefficients for the features followed by a bias for each label, and the log evidence.
 
     Args:
         features: [members, rows, labels]: each prompt's scores, the discriminant's, then the other members'.
@@ -54,8 +56,8 @@ def fit_stack(features: Floats, y: Indices, members: Sequence[Belief]) -> Floats
     offset = np.log(counts + 1e-3)
     fits = [fit_logistic(features, y, offset, prior) for prior, _ in hypotheses]
     parameters, log_evidence = zip(*fits, strict=True)
-    average: Floats = softmax(np.add(log_evidence, [log_odds for _, log_odds in hypotheses])) @ np.array(parameters)
-    return average
+    weighed = np.add(log_evidence, [log_odds for _, log_odds in hypotheses])
+    return softmax(weighed) @ np.array(parameters), float(np.logaddexp.reduce(weighed))
 
 
 def estimate_label_mix(y: Indices, n_labels: int) -> Floats:

@@ -20,13 +20,14 @@ def migrate(saved: dict[str, Any]) -> dict[str, Any]:
     state, ledger = saved["state"], saved["state"]["ledger"]
     return {
         "name": saved["name"],
-        "setup": saved["setup"],
-        "serving": saved["serving"],
+        "setup": saved["setup"] | {"members": None},
+        "serving": saved["serving"] | {"abstain_on": []},
         "fit": state["fit"] and _fit(state["fit"]),
-        "certificate": state["certificate"] and state["certificate"] | {"signatures": {}},
+        "certificate": state["certificate"] and state["certificate"] | {"signatures": {}, "abstention_cutoff": None},
         "ledger": {
             "selected": ledger["taught"],
             "fitted": ledger["fitted"],
+            "unlabelled": [],
             "tries": ledger["tries"],
             "joint_tries": ledger.get("joint_tries", []),
             "joint_certificates": [],
@@ -41,6 +42,14 @@ def _fit(fit: dict[str, Any]) -> dict[str, Any]:
     return {key: fit[key] for key in ("id", "variants", "bias", "fields", "label_counts")} | {
         "model": _UNTOLD | fit["model"] | {"reader": 1},
         "censoring": None,
-        "combiner": fit["combiner"] | {"pool": with_named_members(fit["combiner"]["pool"])},
+        "combiner": fit["combiner"] | {"pool": _pool(fit["combiner"]["pool"])},
         "members": {"embeddings": fit["embeddings"]} if fit["embeddings"] else {},
     }
+
+
+def _pool(pool: dict[str, Any]) -> dict[str, Any]:
+    if pool["kind"] != "calibrated":
+        return pool
+    pool = dict(with_named_members(pool))
+    blends = [blend | {"for_unseen": None} for blend in pool["blends"]]
+    return pool | {"blends": blends, "prompted": [], "unseen": [], "familiarity": [], "students": None, "forecast": []}

@@ -20,19 +20,30 @@ from pydantic import (
 )
 from typing_extensions import TypedDict
 
+_PRECISIONS = {"float16": "<f2", "float64": "<f8"}
+
 
 def _read_array(stored: Any) -> Any:
     match stored:
-        case {"shape": [*shape], "float64": str(packed)} if all(isinstance(size, int) for size in shape):
-            return np.frombuffer(base64.b64decode(packed), dtype="<f8").reshape(shape)
+        case {"shape": [*shape], **rest} if all(isinstance(size, int) for size in shape) and len(rest) == 1:
+            [(precision, packed)] = rest.items()
+            if precision in _PRECISIONS and isinstance(packed, str):
+                return np.frombuffer(base64.b64decode(packed), dtype=_PRECISIONS[precision]).reshape(shape)
     return stored
 
 
 def _write_array(array: Any) -> dict[str, Any]:
-    return {"shape": np.shape(array), "float64": base64.b64encode(np.asarray(array, "<f8").tobytes()).decode()}
+    """In the lowest precision that loses nothing."""
+    with np.errstate(over="ignore"):
+        precision = "float16" if np.array_equal(np.asarray(array, "<f2"), array) else "float64"
+    packed = base64.b64encode(np.asarray(array, _PRECISIONS[precision]).tobytes())
+    return {"shape": np.shape(array), precision: packed.decode()}
 
 
 Array = Annotated[Any, PlainValidator(_read_array), PlainSerializer(_write_array)]
+OptionalArray = Annotated[
+    Any, PlainValidator(_read_array), PlainSerializer(lambda array: None if array is None else _write_array(array))
+]
 Ids = Annotated[list[str], AfterValidator(sorted)]
 LabelValue = StrictBool | StrictInt | StrictStr
 
@@ -68,6 +79,7 @@ class Setup(_Closed):
     input_first: bool
     contextual_calibration: bool | None
     demonstrations: Demonstrations | None
+    members: list[str] | None
 
 
 class Serving(_Closed):
@@ -75,6 +87,7 @@ class Serving(_Closed):
     class_prior: list[float] | None
     early_stop: bool
     min_confidence: float | None
+    abstain_on: list[int]
 
 
 class Model(_Closed):
@@ -111,6 +124,7 @@ class Blend(_Closed):
     size: int
     parameters: Array
     regret: float
+    for_unseen: OptionalArray
 
 
 class Discriminant(_Closed):
@@ -125,14 +139,30 @@ class Ridge(_Closed):
     bias: Array
 
 
+class Familiarity(_Closed):
+    centres: Array
+    cutoff: float
+
+
+class Students(_Closed):
+    members: dict[str, Ridge]
+    parameters: Array
+    settle_at: float
+
+
 class CalibratedPool(_Closed):
     kind: Literal["calibrated"]
     order: list[int]
     blends: list[Blend]
-    discriminant: Discriminant
+    discriminant: Discriminant | None
     members: dict[str, Ridge]
     label_mix: Array
     reserve: float
+    prompted: list[str]
+    unseen: list[int]
+    familiarity: list[tuple[str, Familiarity]]
+    students: Students | None
+    forecast: list[float]
 
 
 class Combiner(_Closed):
@@ -180,6 +210,7 @@ class Certificate(_Closed):
     rows: int
     by_label: list[LabelThreshold]
     candidate_cutoff: float | None
+    abstention_cutoff: float | None
     policy: str
     signatures: dict[str, Signature]
 
@@ -192,6 +223,7 @@ class Try(_Closed):
 class Ledger(_Closed):
     selected: Ids
     fitted: Ids
+    unlabelled: Ids
     tries: list[Try]
     joint_tries: list[Try]
     joint_certificates: list[tuple[str, Certificate]]

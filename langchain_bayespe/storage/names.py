@@ -17,7 +17,8 @@ def classifier_name(ensemble: Ensemble) -> str:
     """The same for the same fit served in the same way, in any process and release."""
     served = ensemble.fit.id if ensemble.fit else digest(_as_json(ensemble.setup), repr(ensemble.backend))
     serving = ensemble.serving
-    return digest(served, serving.max_prompts, serving.class_prior, serving.early_stop, serving.min_confidence)
+    name = digest(served, serving.max_prompts, serving.class_prior, serving.early_stop, serving.min_confidence)
+    return digest(name, serving.abstain_on) if serving.abstain_on else name
 
 
 def composite_name(parts: Iterable[tuple[str, Iterable[float]]]) -> str:

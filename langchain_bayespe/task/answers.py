@@ -1,7 +1,7 @@
 """Answers to many rows, and the one place where a threshold is applied."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -20,11 +20,20 @@ class Gate(NamedTuple):
     candidate_cutoff: float | None = None
     """The probability from which a label joins a shortlist."""
 
+    abstention_cutoff: float | None = None
+    """The same for an abstention, whose truth is far more often an unlikely label."""
+
+    refuses_unfamiliar: bool = False
+
+    abstain_on: tuple[int, ...] = ()
+    """The labels that are never accepted."""
+
     def accepts(self, choice: ArrayLike, confidence: ArrayLike) -> Flags:
         """For one answer or an array of them."""
         # NO_LABEL is -1, and so meets the last threshold.
-        thresholds = np.array((*self.thresholds, np.inf))[np.asarray(choice, dtype=np.intp)]
-        return np.asarray(np.greater_equal(confidence, thresholds))
+        thresholds = np.array((*self.thresholds, np.inf))
+        thresholds[list(self.abstain_on)] = np.inf
+        return np.asarray(np.greater_equal(confidence, thresholds[np.asarray(choice, dtype=np.intp)]))
 
 
 @dataclass(frozen=True)
@@ -40,14 +49,23 @@ class Answers:
     confidence: Floats
     calls: Indices
 
+    familiar: Flags
+    """Whether the input is like those that were fitted on."""
+
     def __len__(self) -> int:
         return len(self.choice)
 
     @classmethod
-    def of(cls, probabilities: Floats, calls: Indices, readable: Flags) -> Self:
+    def of(cls, probabilities: Floats, calls: Indices, readable: Flags, familiar: Flags | None = None) -> Self:
         """Answer with the likeliest label, wherever the model's reply could be read."""
         choice = np.where(readable, probabilities.argmax(axis=1), NO_LABEL)
-        return cls(probabilities, choice, probabilities.max(axis=1), calls)
+        return cls(
+            probabilities,
+            choice,
+            probabilities.max(axis=1),
+            calls,
+            np.ones_like(readable) if familiar is None else familiar,
+        )
 
     @classmethod
     def read(cls, results: Sequence[Mapping[str, Any]], labels: Sequence[Any]) -> Self:
@@ -65,11 +83,16 @@ class Answers:
             np.array(choice, dtype=np.intp),
             np.array([each["confidence"] for each in results], dtype=np.float64),
             np.array([each.get("calls", 0) for each in results], dtype=np.intp),
+            np.array([each["abstain_reason"] != "unfamiliar" for each in results], dtype=bool),
         )
 
     @property
     def answered(self) -> Flags:
         return np.not_equal(self.choice, NO_LABEL)
+
+    def only_familiar(self) -> "Answers":
+        """With no answer to an unfamiliar input, as under any threshold."""
+        return replace(self, choice=np.where(self.familiar, self.choice, NO_LABEL))
 
     def correct(self, y: Indices) -> Flags:
         return np.asarray(self.answered & (self.choice == y))
@@ -82,10 +105,10 @@ class Answers:
         """With the labels in the order that another task has them."""
         columns = np.array([own.values.index(label) for label in other.values])
         choice = np.where(self.answered, columns.argsort()[self.choice], NO_LABEL)
-        return Answers(self.probabilities[:, columns], choice, self.confidence, self.calls)
+        return replace(self, probabilities=self.probabilities[:, columns], choice=choice)
 
     def take(self, rows: Indices | list[int]) -> "Answers":
-        return Answers(self.probabilities[rows], self.choice[rows], self.confidence[rows], self.calls[rows])
+        return Answers(*(values[rows] for values in vars(self).values()))
 
     @classmethod
     def concatenate(cls, parts: Sequence["Answers"]) -> Self:

@@ -63,6 +63,10 @@ def to_text(input_: Any, fields: tuple[str, ...] | None = None) -> str:
     return defuse(text)
 
 
+def is_blank(input_: Any) -> bool:
+    return not _text(input_, _MAX_DEPTH).strip()
+
+
 def to_texts(inputs: Sequence[Any], fields: tuple[str, ...] | None) -> list[str]:
     """Every row as text, naming the first that can't be."""
     texts = []

@@ -1,13 +1,16 @@
 """What a classifier returns."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from typing_extensions import TypedDict
 
 from langchain_bayespe.stats.arrays import Floats
 from langchain_bayespe.task.answers import Answers, Gate
+from langchain_bayespe.task.task import NO_LABEL
+
+AbstainReason = Literal["low_confidence", "unreadable", "unfamiliar", "abstain_on"]
 
 _SHORTLIST_MASS = 0.9
 
@@ -24,8 +27,9 @@ class Prediction(TypedDict):
     probabilities: dict[Any, float]
     """Every label's probability, most likely first."""
 
-    abstain_reason: Literal["low_confidence", "unreadable"] | None
-    """Why there is no answer. `"unreadable"`: the model answered with none of the labels."""
+    abstain_reason: AbstainReason | None
+    """Why there is no answer. `"unreadable"`: the model answered with none of the labels. `"unfamiliar"`: the input
+    is unlike those that were fitted on. `"abstain_on"`: the likeliest label is one that is never accepted."""
 
     candidates: list[str | int | bool]
     """A shortlist for a reviewer: a conformal set once certified, else the labels that make up 90%."""
@@ -34,7 +38,7 @@ class Prediction(TypedDict):
     """Weighted mean KL from each prompt to their mixture; `None` when one prompt in effect decided."""
 
     label_mass: float | None
-    """The mean probability that the prompts put on any label; `None` when embeddings alone decided."""
+    """The mean probability that the prompts put on any label; `None` when no prompt was asked."""
 
     calls: int
     """The requests that the answer takes, whether or not they were cached, without retries."""
@@ -47,17 +51,16 @@ def to_predictions(
     answers: Answers, labels: Sequence[Any], gate: Gate, *, disagreement: Floats, label_mass: Floats, calibrated: bool
 ) -> list[Prediction]:
     """Apply the gate, and shortlist the labels that reach its cutoff. A NaN becomes `None`."""
-    accepted, answered = gate.accepts(answers.choice, answers.confidence).tolist(), answers.answered.tolist()
     calls, disagreements, masses = answers.calls.tolist(), disagreement.tolist(), label_mass.tolist()
     predictions = []
-    for row, shares in enumerate(answers.probabilities):
+    for row, (shares, reason) in enumerate(zip(answers.probabilities, _reasons(answers, gate), strict=True)):
         ranked = sorted(zip(labels, shares.tolist(), strict=True), key=lambda pair: -pair[1])
         prediction = Prediction(
-            label=ranked[0][0] if accepted[row] else None,
+            label=None if reason else ranked[0][0],
             confidence=ranked[0][1],
             probabilities=dict(ranked),
-            abstain_reason=None if accepted[row] else "low_confidence" if answered[row] else "unreadable",
-            candidates=_shortlist(ranked, gate.candidate_cutoff if answered[row] else 0.0),
+            abstain_reason=reason,
+            candidates=_shortlist(ranked, gate, reason),
             disagreement=None if math.isnan(disagreements[row]) else disagreements[row],
             label_mass=None if math.isnan(masses[row]) else masses[row],
             calls=calls[row],
@@ -67,7 +70,21 @@ def to_predictions(
     return predictions
 
 
-def _shortlist(ranked: list[tuple[Any, float]], cutoff: float | None) -> list[Any]:
+def _reasons(answers: Answers, gate: Gate) -> Iterator[AbstainReason | None]:
+    accepted = gate.accepts(answers.choice, answers.confidence).tolist()
+    for choice, familiar, passes in zip(answers.choice.tolist(), answers.familiar.tolist(), accepted, strict=True):
+        if choice == NO_LABEL:
+            yield "unreadable"
+        elif gate.refuses_unfamiliar and not familiar:
+            yield "unfamiliar"
+        else:
+            yield None if passes else "abstain_on" if choice in gate.abstain_on else "low_confidence"
+
+
+def _shortlist(ranked: list[tuple[Any, float]], gate: Gate, reason: AbstainReason | None) -> list[Any]:
+    cutoff = 0.0 if reason == "unreadable" else gate.candidate_cutoff
+    if reason and cutoff and gate.abstention_cutoff is not None:
+        cutoff = min(cutoff, gate.abstention_cutoff, ranked[1][1])  # One label would be no help to a reviewer.
     (best, covered), *others = ranked
     shortlist = [best]
     for label, probability in others:

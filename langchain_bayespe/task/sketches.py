@@ -24,22 +24,23 @@ def sketch(texts: Sequence[str]) -> Sketches:
     sketches = np.empty((len(texts), SIZE), dtype=np.uint8)
     for start in range(0, len(texts), _TEXTS_AT_ONCE):
         chunk = slice(start, start + _TEXTS_AT_ONCE)
-        hashes, firsts = _gram_hashes([f" {text} ".ljust(_GRAM) for text in texts[chunk]])
+        hashes, rows = gram_hashes([f" {text} ".ljust(_GRAM) for text in texts[chunk]], _GRAM)
+        firsts = np.flatnonzero(np.diff(rows, prepend=-1))
         for place, multiplier in enumerate(_MULTIPLIERS):
             sketches[chunk, place] = np.minimum.reduceat(hashes * multiplier, firsts) % 251
     return sketches
 
 
-def _gram_hashes(texts: list[str]) -> tuple[NDArray[np.uint32], Indices]:
-    """The hashes of all the texts' 4-grams, and where each text's begin."""
+def gram_hashes(texts: list[str], size: int) -> tuple[NDArray[np.uint32], Indices]:
+    """The hash of each run of this many characters, and the text that it is in. No text may be shorter."""
     characters = np.frombuffer("".join(texts).encode("utf-32-le"), dtype=np.uint32)
-    counts = np.array([len(text) - _GRAM + 1 for text in texts])
-    starts = np.arange(counts.sum()) + (_GRAM - 1) * np.repeat(np.arange(len(texts)), counts)
+    rows = np.repeat(np.arange(len(texts)), [len(text) - size + 1 for text in texts])
+    starts = np.arange(len(rows)) + (size - 1) * rows
     hashes = np.zeros(len(starts), dtype=np.uint32)
-    for offset in range(_GRAM):
+    for offset in range(size):
         hashes = (hashes ^ characters[starts + offset]) * _MULTIPLIERS[offset]
         hashes ^= hashes >> 15
-    return hashes, counts.cumsum() - counts
+    return hashes, rows
 
 
 def similar_pairs(sketches: Sketches) -> tuple[Indices, Indices]:

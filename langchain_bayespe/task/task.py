@@ -48,12 +48,13 @@ class Task:
         choices = ", ".join(map(repr, self.values[:20]))
         raise InputError(f"{where} has the label {label!r}, which is not one of: {choices}.")
 
-    def by_label(self, given: Mapping[Any, Any], what: str) -> list[Any]:
-        """A mapping's values in the order of the labels, all of which it must cover."""
-        values = {self.index(label, what): value for label, value in given.items()}
+    def by_label(self, given: Mapping[Any, Any], what: str, optional: Iterable[int] = ()) -> list[Any]:
+        """A mapping's values in the order of the labels. It must cover all but the optional ones, which get `None`."""
+        named = {self.index(label, what): value for label, value in given.items()}
+        values = dict.fromkeys(optional) | named
         if missing := [value for index, value in enumerate(self.values) if index not in values]:
             raise ConfigurationError(f"{what} has no entry for {missing}. Give one for every label.")
-        if len(given) > len(values):
+        if len(given) > len(named):
             raise ConfigurationError(f"{what} names a label twice: {list(given)}.")
         return [values[index] for index in range(len(values))]
 

@@ -93,6 +93,10 @@ class Transformers(ExactBackend):
             twin._dtype = wanted
         return self._in_precision[wanted]
 
+    @property
+    def offers(self) -> str:
+        return "hidden_states"
+
     def __repr__(self) -> str:
         return f"Transformers({self._name!r})"
 

@@ -65,6 +65,10 @@ class RemoteBackend(Backend):
             self.rate_limiter = InMemoryRateLimiter(**state["rate_limiter"])
 
     @property
+    def offers(self) -> str | None:
+        return "top_tokens"
+
+    @property
     def capacity(self) -> int:
         return self.limiter.capacity
 

@@ -139,6 +139,10 @@ class ChatModel(RemoteBackend):
         return f"ChatModel({self._name!r})"
 
     @property
+    def offers(self) -> str | None:
+        return None if self.samples else super().offers
+
+    @property
     def _name(self) -> str:
         names = (
             self._arguments.get("model"),

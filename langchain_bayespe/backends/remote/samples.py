@@ -29,7 +29,7 @@ def read_sample(reply: str, labels: tuple[str, ...], reader: int) -> Reading:
 def _label_given(answer: str, labels: tuple[str, ...]) -> int | None:
     """The label that is called the answer, or starts the reply, or is the only one named."""
     index = {spelling_key(label): place for place, label in enumerate(labels)}
-    first, named, weakly = [], [], []
+    first, named, weakly = list[int](), list[int](), list[int]()
     for found in _mentions(labels).finditer(answer):
         before, key = answer[: found.start()], spelling_key(found[0])
         if key not in index or _NEGATED.search(before):

@@ -7,14 +7,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import compress
+from itertools import compress, islice
 from typing import Any
 
 from langchain_bayespe.cli.console import note, some
 from langchain_bayespe.cli.reading.columns import label_column, named_column, text_columns
 from langchain_bayespe.cli.reading.source import open_table
 from langchain_bayespe.errors import BayesPEError, InputError
-from langchain_bayespe.task.inputs import MAX_CHARS
+from langchain_bayespe.task.inputs import MAX_CHARS, field_names
 from langchain_bayespe.task.labels import MAX_LABELS, Label, LabelValue, spelling_key
 
 MAX_ROWS = 100_000
@@ -129,3 +129,16 @@ def read_labelled(args: Namespace, fields: Sequence[str] | None = None) -> Label
     if skipped:
         note(f"Skipping the rows that lack a text or a label: {some(skipped)}.")
     return rows
+
+
+def read_unlabelled(args: Namespace, labelled: Labelled) -> list[str | dict[str, str]]:
+    """The texts of --unlabelled. Only --text-column applies to it, of the options for reading DATA."""
+    fields = field_names(labelled.inputs[0])
+    own = Namespace(**vars(args) | dict.fromkeys(("sheet", "header_row", "encoding", "delimiter")))
+    own.data = args.unlabelled
+    with open_table(own, fields) as table:
+        texts = text_columns(table, args.text_column, fields)
+        inputs = [texts.read(row) for row in islice(table, MAX_ROWS + 1) if not (row.problem or texts.are_empty(row))]
+    if len(inputs) > MAX_ROWS:
+        raise InputError(f"{table.name} has over {MAX_ROWS:,} rows. Take a sample: a few thousand are enough.")
+    return inputs
