@@ -1,6 +1,4 @@
-"""How much a certificate accepts, what a cascade saves, and what RAGGuard lets through."""
-
-from contextlib import suppress
+"""What a cascade saves, and what RAGGuard lets through."""
 
 import numpy as np
 from langchain_core.documents import Document
@@ -12,30 +10,14 @@ from benchmarks.tasks import (
     RememberedEmbeddings,
     classifier_for,
     command_line,
-    draws,
     load_task,
     print_table,
 )
-from langchain_bayespe import Cascade, CertificationError, RAGGuard, Transformers, answerable_check, support_check
+from langchain_bayespe import Cascade, RAGGuard, Transformers, answerable_check, support_check
 
 CHECKER = "google/flan-t5-base"
 CASCADE_THRESHOLDS = (0.7, 0.8, 0.9)
 MILLIONS_OF_PARAMETERS = {"embedder": 23, SMALL: 362, LARGE: 1711}
-
-
-def certified_share(arguments) -> None:
-    """10% error, 50 fitting and 300 held-out rows. A refused certificate accepts nothing."""
-    model, table = Transformers(SMALL), []
-    methods = {"Paper": {"method": "paper"}, "Default": {}, "With embeddings": {"embeddings": RememberedEmbeddings()}}
-    for name in ("sst2", "trec", "amazon", "dbpedia", "sms", "youtube"):
-        task, shares = load_task(arguments.data, name), np.zeros((10, len(methods)))
-        for draw, (fit, held_out) in enumerate(draws(350)):
-            for column, settings in enumerate(methods.values()):
-                classifier = classifier_for(task, model, arguments.cache, **settings).fit(*task.rows(fit))
-                with suppress(CertificationError):
-                    shares[draw, column] = classifier.certify(*task.rows(held_out), max_error=0.1).coverage
-        table.append([name, *shares.mean(axis=0)])
-    print_table(["Task", *methods], [*table, ["Mean", *np.mean([row[1:] for row in table], axis=0)]])
 
 
 def cascade(arguments) -> None:
@@ -105,7 +87,7 @@ def rag(arguments) -> None:
 
 
 if __name__ == "__main__":
-    parts = {"certified": certified_share, "cascade": cascade, "rag": rag}
+    parts = {"cascade": cascade, "rag": rag}
     parser = command_line(__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     arguments = parser.parse_args()

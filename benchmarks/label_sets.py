@@ -29,7 +29,7 @@ def measured(task, model, cache, rows: int) -> tuple[float, float, float]:
     """NLL and accuracy after a fit, with all five prompts asked, and the requests that a prompt takes."""
     results = []
     for fit, test in draws(rows):
-        classifier = classifier_for(task, model, cache, early_stop=False).fit(*task.rows(fit))
+        classifier = classifier_for(task, model, cache, early_stop=False, members=["prompts"]).fit(*task.rows(fit))
         probabilities = classifier.predict_proba(task.rows(test)[0])
         results.append((metrics.nll(probabilities, task.y[test]), metrics.accuracy(probabilities, task.y[test])))
     fresh = classifier_for(task, model, cache, method="uniform")

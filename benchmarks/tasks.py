@@ -90,6 +90,11 @@ def print_table(header: list[str], rows: list[list]) -> None:
     print(flush=True)
 
 
+def with_mean(rows: list[list]) -> list[list]:
+    """A table's rows, and one more with the mean of each column."""
+    return [*rows, ["Mean", *np.mean([row[1:] for row in rows], axis=0)]]
+
+
 def timed(work, *arguments, clock=time.perf_counter, **options) -> tuple:
     """The work's result, and the seconds that it took."""
     start = clock()

@@ -38,8 +38,13 @@ _NAMES_BY_MODULE = {
     "guards.cascade": ["Cascade", "CascadePrediction"],
     "guards.checks": ["answerable_check", "reply_check", "support_check"],
     "guards.decisions": ["BayesPEDecisionModel"],
-    "guards.middleware": ["ConfidenceMiddleware"],
-    "guards.rag": ["RAGGuard", "RAGResult"],
+    "guards.agents.confidence": ["ConfidenceMiddleware", "Draft"],
+    "guards.agents.grounding": ["GroundingMiddleware"],
+    "guards.agents.input_guard": ["InputGuardMiddleware"],
+    "guards.rag.guard": ["RAGGuard"],
+    "guards.rag.turn": ["RAGResult"],
+    "guards.relevance": ["RelevanceFilter"],
+    "claims.check": ["Claim", "ClaimCheck", "ClaimResult"],
     "task.prediction": ["Prediction"],
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
@@ -52,6 +57,7 @@ if TYPE_CHECKING:
     from langchain_bayespe.backends.remote.ollama import Ollama
     from langchain_bayespe.backends.remote.openai import OpenAICompatible
     from langchain_bayespe.backends.remote.tgi import TGI
+    from langchain_bayespe.claims.check import Claim, ClaimCheck, ClaimResult
     from langchain_bayespe.classifier import BayesPEClassifier
     from langchain_bayespe.ensemble.explaining import Explanation
     from langchain_bayespe.errors import (
@@ -74,15 +80,22 @@ if TYPE_CHECKING:
     from langchain_bayespe.evaluation.suggestions import suggest_rows
     from langchain_bayespe.guarantee.audit import Audit, audit
     from langchain_bayespe.guarantee.certificate import Certificate
+    from langchain_bayespe.guards.agents.confidence import ConfidenceMiddleware, Draft
+    from langchain_bayespe.guards.agents.grounding import GroundingMiddleware
+    from langchain_bayespe.guards.agents.input_guard import InputGuardMiddleware
     from langchain_bayespe.guards.cascade import Cascade, CascadePrediction
     from langchain_bayespe.guards.checks import answerable_check, reply_check, support_check
     from langchain_bayespe.guards.decisions import BayesPEDecisionModel
-    from langchain_bayespe.guards.middleware import ConfidenceMiddleware
-    from langchain_bayespe.guards.rag import RAGGuard, RAGResult
+    from langchain_bayespe.guards.rag.guard import RAGGuard
+    from langchain_bayespe.guards.rag.turn import RAGResult
+    from langchain_bayespe.guards.relevance import RelevanceFilter
     from langchain_bayespe.task.prediction import Prediction
 else:
     # `import *` leaves out the names that need an extra.
-    __all__ = sorted({"stats", *_MODULES} - {"BayesPEEstimator", "ConfidenceMiddleware"})
+    __all__ = [
+        "stats",
+        *(name for name, module in _MODULES.items() if not module.startswith(("estimator", "guards.agents"))),
+    ]
 
     def __getattr__(name: str) -> object:
         if name == "stats":

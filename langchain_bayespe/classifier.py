@@ -16,7 +16,7 @@ from langchain_bayespe.ensemble.ensemble import Ensemble
 from langchain_bayespe.ensemble.explaining import Explanation, explain
 from langchain_bayespe.ensemble.serving import LABELLED, as_fitted, predict, replay, serve
 from langchain_bayespe.ensemble.state import Fit, Serving, Setup
-from langchain_bayespe.errors import ConfigurationError, InputError
+from langchain_bayespe.errors import ConfigurationError
 from langchain_bayespe.guarantee.certifiable import Certifiable
 from langchain_bayespe.guarantee.certificate import Certificate
 from langchain_bayespe.guarantee.ledger import Ledger
@@ -29,7 +29,7 @@ from langchain_bayespe.router import Router, conditional_edge
 from langchain_bayespe.running import loop
 from langchain_bayespe.running.lists import as_list
 from langchain_bayespe.running.recheck import Recheck
-from langchain_bayespe.running.steps import Steps, on_loop
+from langchain_bayespe.running.steps import Steps, map_rows, on_loop
 from langchain_bayespe.settings import ClassifierSettings, State
 from langchain_bayespe.stats.arguments import check_whole
 from langchain_bayespe.stats.arrays import Floats, Indices
@@ -37,7 +37,7 @@ from langchain_bayespe.stats.conformal import abstention_cutoff, conformal_cutof
 from langchain_bayespe.stats.features import unit_length
 from langchain_bayespe.stats.stored import KEEP_ARRAYS
 from langchain_bayespe.task.answers import Answers, Gate
-from langchain_bayespe.task.inputs import ClassifierInput, is_blank, text_id, to_text, to_texts
+from langchain_bayespe.task.inputs import ClassifierInput, is_blank, text_id, to_texts
 from langchain_bayespe.task.labels import as_given
 from langchain_bayespe.task.prediction import Prediction
 from langchain_bayespe.task.rows import Rows
@@ -76,12 +76,12 @@ class BayesPEClassifier(Certifiable[ClassifierInput, Prediction], ClassifierSett
         return loop.run(loop.run(self.ensemble.prompter()).record(texts, readable=False)).scores
 
     def _texts(self, inputs: Inputs) -> list[str]:
-        return to_texts(as_list(inputs), self.task.fields)
+        return to_texts(as_list(inputs), self.task.fields, self.requires)
 
     def render(self, input: ClassifierInput) -> list[str]:
         """Each prompt for this input, as text, before the model's chat template is applied."""
         ensemble = self.ensemble
-        text, variants = to_text(input, ensemble.task.fields), loop.run(ensemble.variants())
+        text, variants = ensemble.task.text(input), loop.run(ensemble.variants())
         shown = ensemble.examples.for_input(text, range(len(variants)), hide_self=False)
         return [variant.render(text, examples).text for variant, examples in zip(variants, shown, strict=True)]
 
@@ -95,7 +95,7 @@ class BayesPEClassifier(Certifiable[ClassifierInput, Prediction], ClassifierSett
         """
         served = self._copy()
         gate = served.floor if served._changes() else served.gate
-        return loop.run(explain(served.ensemble, to_text(input, served.task.fields), gate))
+        return loop.run(explain(served.ensemble, served.task.text(input), gate))
 
     def fit(
         self,
@@ -388,12 +388,7 @@ class BayesPEClassifier(Certifiable[ClassifierInput, Prediction], ClassifierSett
     ) -> Steps[list[Prediction | Exception]]:
         ensemble = self.ensemble
         results: dict[int, Prediction | Exception] = {}
-        texts: dict[int, str] = {}
-        for row, input_ in enumerate(inputs):
-            try:
-                texts[row] = to_text(input_, ensemble.task.fields)
-            except InputError as error:
-                results[row] = error
+        texts = map_rows(ensemble.task.text, dict(enumerate(inputs)), results)
         if texts:
             predictions = yield from on_loop(
                 predict(ensemble, [*texts.values()], [configs[row] for row in texts], gate)

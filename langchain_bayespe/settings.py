@@ -93,6 +93,9 @@ class ClassifierSettings(RunnableSerializable[ClassifierInput, Prediction]):
     abstain_on: Any = None
     """Labels that are never accepted, such as `["other"]`."""
 
+    requires: tuple[str, ...] = ()
+    """Named fields that every input must have. One that lacks any, or leaves it blank, raises `InputError`."""
+
     method: Method = "calibrated"
     """How the prompts are combined. `"paper"` is equations 4 and 5 of Tonolini et al. (2024)."""
 
@@ -207,6 +210,7 @@ class ClassifierSettings(RunnableSerializable[ClassifierInput, Prediction]):
             early_stop=self.early_stop,
             min_confidence=self.min_confidence,
             abstain_on=_label_indices(task, self.abstain_on),
+            requires=self.requires,
         )
         wanted = self.members if self.method == "calibrated" else [PROMPTS]
         members = members_at_hand(Resources(self.model, self.embeddings), wanted)

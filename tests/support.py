@@ -31,6 +31,51 @@ def rows(count, seed=0, mix=(1, 1, 1)):
     return texts, labels
 
 
+TOPICS = {
+    "billing": ["invoice", "refund", "charged", "payment", "receipt", "overdue", "card", "price"],
+    "technical": ["crash", "error", "login", "timeout", "broken", "server", "bug", "frozen"],
+    "sales": ["quote", "upgrade", "discount", "trial", "contract", "seats", "demo", "plan"],
+}
+_FILLER = "please could you help with our the my since yesterday again today urgent thanks team account new old".split()  # noqa: SIM905
+
+
+def topical(count, seed=0, noise=0.25):
+    """Texts whose words give their label away. A share `noise` of those words is from any topic."""
+    rng = random.Random(seed)
+    labels = rng.choices(TEAMS, k=count)
+
+    def text(label):
+        topics = (rng.choice(TEAMS) if rng.random() < noise else label for _ in range(4))
+        return " ".join(rng.sample([*(rng.choice(TOPICS[each]) for each in topics), *rng.sample(_FILLER, 6)], 10))
+
+    return [*map(text, labels)], labels
+
+
+def cases(count, seed=0):
+    """Answers with their unsupported spans. An invented sentence has more new words, though not always."""
+    rng, inputs, spans = random.Random(seed), [], []
+
+    def word():
+        return "".join(rng.choices("bcdfghklmnprstvz", k=5))
+
+    for _ in range(count):
+        facts, answer, invented = [[word() for _ in range(7)] for _ in range(3)], "", []
+        for fact in facts[: rng.randint(1, 3)]:
+            is_true = rng.random() < 0.8
+            sentence = " ".join(word() if rng.random() < (0.08 if is_true else 0.55) else each for each in fact)
+            invented += [] if is_true else [(len(answer), len(answer) + len(sentence))]
+            answer += f"{sentence.capitalize()}. "
+        context = [f"{' '.join(fact).capitalize()}." for fact in facts]
+        inputs.append({"question": f"What of {word()} {word()}?", "context": context, "answer": answer})
+        spans.append(invented)
+    return inputs, spans
+
+
+def finds_it(text):
+    """A checker that says yes if the context holds the answer, word for word."""
+    return text.rpartition("Answer: ")[2].strip(".") in text.partition("Question: ")[0]
+
+
 def stated_odds(text):
     """What a model would answer for one of `rows`, with a liking for billing that a fit should remove."""
     if not (found := re.search(r"odds (\[.*?\])", text)):

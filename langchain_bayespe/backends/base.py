@@ -26,6 +26,14 @@ class Backend(ABC):
     async def score(self, prompt: Prompt, labels: tuple[str, ...], identity: ModelIdentity) -> Reading:
         """Score each label as the answer to the prompt."""
 
+    async def can_echo(self) -> bool:
+        """Whether it tells how likely a given reply is."""
+        return False
+
+    async def echo(self, prompt: Prompt, identity: ModelIdentity) -> Reading:
+        """The likelihood of the prompt's `spans`."""
+        raise ConfigurationError(f"{self!r} doesn't tell how likely a given reply is.")
+
     async def write(self, request: str, max_tokens: int) -> str:
         """The model's likeliest reply to a request, as free text."""
         raise ConfigurationError(f"{self!r} can't write text.")

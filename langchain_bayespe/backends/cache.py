@@ -73,7 +73,8 @@ class MemoryCache(Cache):
 
 def _size(reading: Reading) -> int:
     features = len(reading.hidden_states) + _TOKEN_BYTES * len(reading.top_tokens)
-    return _ENTRY_BYTES + _SCORE_BYTES * (len(reading.scores) + len(reading.bounds)) + features
+    numbers = sum(map(len, (reading.scores, reading.bounds, *reading.likelihoods)))
+    return _ENTRY_BYTES + _SCORE_BYTES * numbers + features
 
 
 class DiskCache(Cache):
@@ -106,14 +107,29 @@ class DiskCache(Cache):
         row = self._database.execute(f"SELECT reading, states FROM {_TABLE} WHERE key = ?", (key,)).fetchone()
         if row is None:
             return None
-        scores, mass, said, calls, bounds, top = json.loads(row[0])
+        scores, mass, said, calls, bounds, top, *likelihoods = json.loads(row[0])
         return Reading(
-            tuple(scores), mass, said, calls, bounds=tuple(bounds), hidden_states=row[1], top_tokens=(*map(tuple, top),)
+            tuple(scores),
+            mass,
+            said,
+            calls,
+            bounds=tuple(bounds),
+            hidden_states=row[1],
+            top_tokens=(*map(tuple, top),),
+            likelihoods=(*map(tuple, likelihoods),),
         )
 
     def put(self, key: str, reading: Reading) -> None:
         stored = json.dumps(
-            [reading.scores, reading.mass, reading.said, reading.calls, reading.bounds, reading.top_tokens]
+            [
+                reading.scores,
+                reading.mass,
+                reading.said,
+                reading.calls,
+                reading.bounds,
+                reading.top_tokens,
+                *reading.likelihoods,
+            ]
         )
         self._write(f"INSERT OR REPLACE INTO {_TABLE} VALUES (?, ?, ?)", (key, stored, reading.hidden_states))
 

@@ -30,6 +30,7 @@ class _Model(Protocol):
     def address(self) -> str: ...
     async def identify(self) -> ModelIdentity: ...
     async def score(self, prompt: Prompt, labels: tuple[str, ...], identity: ModelIdentity) -> Reading: ...
+    async def echo(self, prompt: Prompt, identity: ModelIdentity) -> Reading: ...
 
 
 class Connection:
@@ -118,7 +119,7 @@ class Scorer:
         """Each label's score as the answer to the prompt."""
         if self._cache is None:
             return await self._fresh(prompt, labels, "")
-        key = digest(self._model_key, labels, prompt.turns, prompt.prefill, prompt.place)
+        key = digest(self._model_key, labels, prompt.turns, prompt.prefill, prompt.place, *prompt.spans)
         connection, fresh = self._connection, partial(self._fresh, prompt, labels, key)
         if (known := connection.recall(self._cache, key)) and known.has_features >= prompt.with_features:
             return known
@@ -127,12 +128,11 @@ class Scorer:
     async def _fresh(self, prompt: Prompt, labels: tuple[str, ...], key: str) -> Reading:
         connection = self._connection
         backend = connection.backend
+        read = partial(backend.echo, prompt) if prompt.spans else partial(backend.score, prompt, labels)
         if self._is_traced() and not backend.traces_itself:
-            reading = await traced(
-                partial(backend.score, prompt, labels, self.identity), prompt, connection.kind, self.identity.name
-            )
+            reading = await traced(partial(read, self.identity), prompt, connection.kind, self.identity.name)
         else:
-            reading = await backend.score(prompt, labels, self.identity)
+            reading = await read(self.identity)
         self._require(await connection.identity())
         connection.keep(self._cache, key, reading)
         self._new_readings += 1

@@ -1,5 +1,7 @@
 """What a back end answers."""
 
+from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -47,6 +49,16 @@ class Reading:
     top_tokens: tuple[tuple[str, float], ...] = ()
     """The first position's tokens and their probabilities, likeliest first, from a server, for such a prompt."""
 
+    likelihoods: tuple[tuple[float, ...], ...] = ()
+    """For each of a prompt's `spans`, its tokens' log-probabilities. `hidden_states` then has a row for each."""
+
     @property
     def has_features(self) -> bool:
         return bool(self.hidden_states or self.top_tokens)
+
+
+def tokens_of_spans(token_ends: Sequence[int], spans: Sequence[tuple[int, int]]) -> list[range]:
+    """The tokens that overlap each span, given where each token ends. There is at least one, and never the first."""
+    last = len(token_ends) - 1
+    bounds = ((bisect_right(token_ends, start), bisect_right(token_ends, end - 1)) for start, end in spans)
+    return [range(min(max(first, 1), last), min(max(final, 1), last) + 1) for first, final in bounds]

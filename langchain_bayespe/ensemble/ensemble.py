@@ -9,6 +9,7 @@ import numpy as np
 from langchain_core.example_selectors import BaseExampleSelector
 
 from langchain_bayespe.backends.base import Backend
+from langchain_bayespe.backends.connection import Scorer
 from langchain_bayespe.backends.identity import ModelIdentity
 from langchain_bayespe.backends.none import NoModel
 from langchain_bayespe.ensemble.members import PROMPTS
@@ -64,7 +65,7 @@ class Ensemble:
     def task(self) -> Task:
         sources = (self.fit, self.setup.demonstrations)
         fields = next((source.fields for source in sources if source and source.fields is not None), None)
-        return Task(self.setup.labels, fields)
+        return Task(self.setup.labels, fields, self.serving.requires)
 
     @cached_property
     def examples(self) -> Examples:
@@ -105,20 +106,8 @@ class Ensemble:
 
         `reads` names the members to get features for.
         """
-        fitted = self.fit.model if self.fit else None
-        backend = await self.backend.resolve(fitted)
-        scorer = await backend.connection.scorer(self.cache, fitted)
-        if fitted and (differences := fitted.differences(scorer.served)):
-            raise ConfigurationError(
-                f"This is not the model that the classifier was fitted with: its {'; its '.join(differences)}. "
-                "Use the same model and settings, or fit again."
-            )
-        for name, signature in self.fit.members.items() if self.fit else ():
-            if name not in self.members or not _alike(signature, await self.members[name].signature()):
-                raise ConfigurationError(
-                    f"The classifier was fitted with {name}, and these are missing or from another model. "
-                    f"Pass the same {name}=, or fit again."
-                )
+        fitted, signatures = (self.fit.model, self.fit.members) if self.fit else (None, {})
+        backend, scorer = await connect(self.backend, self.cache, fitted, self.members, signatures)
         members = {name: each for name, each in self.prompted_members.items() if name in reads}
         labels = len(self.setup.labels)
         return Prompter(
@@ -137,6 +126,30 @@ class Ensemble:
             name: Features(await member.features(texts), await member.features(names), member.traits)
             for name, member in self.text_members.items()
         }
+
+
+async def connect(
+    backend: Backend,
+    cache: bool | Path,
+    fitted: ModelIdentity | None,
+    members: Mapping[str, Member],
+    signatures: Mapping[str, Sequence[float]],
+) -> tuple[Backend, Scorer]:
+    """Reach the model, and check that it and the other members are those of a fit."""
+    backend = await backend.resolve(fitted)
+    scorer = await backend.connection.scorer(cache, fitted)
+    if fitted and (differences := fitted.differences(scorer.served)):
+        raise ConfigurationError(
+            f"This is not the model that the classifier was fitted with: its {'; its '.join(differences)}. "
+            "Use the same model and settings, or fit again."
+        )
+    for name, signature in signatures.items():
+        if name not in members or not _alike(signature, await members[name].signature()):
+            raise ConfigurationError(
+                f"The classifier was fitted with {name}, and these are missing or from another model. "
+                f"Pass the same {name}=, or fit again."
+            )
+    return backend, scorer
 
 
 def _alike(first: Sequence[float], second: Sequence[float]) -> bool:

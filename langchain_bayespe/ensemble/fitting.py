@@ -1,7 +1,6 @@
 """From an ensemble and some rows to a fit."""
 
 import asyncio
-import hashlib
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -20,6 +19,7 @@ from langchain_bayespe.stats.censoring import Censoring
 from langchain_bayespe.task.labels import spelling_key
 from langchain_bayespe.task.rows import Rows
 from langchain_bayespe.task.task import Task
+from langchain_bayespe.values import digest
 
 # The default method keeps a number for each prompt and each pair of labels.
 MAX_PARAMETERS = 25_000_000
@@ -136,5 +136,4 @@ def named(fit: Fit) -> Fit:
     """The fit, with an id made from its content."""
     # The same fit must get the same name, whatever the noise in probes and in content-free scores.
     noisy: dict[str, Any] = {"model": {"probes"}, "members": True} | ({"bias": True} if fit.is_blank else {})
-    content = fit.model_copy(update={"id": ""}).model_dump_json(exclude=noisy)
-    return fit.model_copy(update={"id": hashlib.blake2b(content.encode(), digest_size=16).hexdigest()})
+    return fit.model_copy(update={"id": digest(fit.model_dump_json(exclude=noisy | {"id": True}))})

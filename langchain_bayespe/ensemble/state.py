@@ -36,6 +36,7 @@ class Serving(Value):
     early_stop: bool
     min_confidence: float | None
     abstain_on: tuple[int, ...] = ()
+    requires: tuple[str, ...] = ()
 
     def policy(self, combiner: Combiner) -> Policy:
         return combiner.policy(max_prompts=self.max_prompts, class_prior=self.class_prior, early_stop=self.early_stop)

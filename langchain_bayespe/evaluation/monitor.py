@@ -148,9 +148,9 @@ class Monitor:
 
 
 def _labels(result: Any) -> set[Any]:
-    """None for a guard's result."""
+    """None for a result that is only right or wrong, such as a guard's."""
     if isinstance(result, Mapping) and result.keys() >= {"confidence", "abstain_reason"}:
-        return set(result.get("probabilities", ()))
+        return set(result["probabilities"] if "label" in result else ())
     raise InputError(f"Expected a prediction from a classifier's invoke or batch; got {result!r:.60}.")
 
 

@@ -164,6 +164,11 @@ class Certifiable(StepRunnable[Input, Output]):
         self._issue(None)
         return self
 
+    def ungated(self) -> Self:
+        """A copy that answers even if the certificate has been lost. A valid one still applies."""
+        twin = self._copy()
+        return twin if twin.certificate else twin.drop_certificate()
+
     def _changes(self) -> list[str]:
         if (issued := self._issued) is None:
             return []
@@ -192,7 +197,7 @@ class Certifiable(StepRunnable[Input, Output]):
     ) -> "BaseTool":
         """A LangChain tool that takes `text`, or the named fields that it was fitted on."""
         name, description = name or self.get_name(), description or self._tool_description()
-        if args_schema or (arg_types := arg_types or dict.fromkeys(self.task.fields or (), str)):
+        if args_schema or (arg_types := arg_types or self._tool_arguments()):
             return super().as_tool(args_schema, name=name, description=description, arg_types=arg_types)
         from langchain_core.tools import StructuredTool
 
@@ -204,6 +209,9 @@ class Certifiable(StepRunnable[Input, Output]):
             return await self.ainvoke(text)  # type: ignore[arg-type]
 
         return StructuredTool.from_function(answer, aanswer, name, description)
+
+    def _tool_arguments(self) -> dict[str, Any]:
+        return dict.fromkeys(self.task.fields or self.task.requires, str)
 
     def _tool_description(self) -> str:
         return f"Gives one of {', '.join(map(str, self.task.values))} and a confidence, or no label if unsure."

@@ -14,10 +14,8 @@ from langchain_bayespe.guarantee.certifiable import Certifiable, Input, Output
 from langchain_bayespe.guarantee.certificate import Certificate
 from langchain_bayespe.guarantee.ledger import Ledger, Try
 from langchain_bayespe.guarantee.signatures import Signature
-from langchain_bayespe.guarantee.trial import MaxError, Target
 from langchain_bayespe.running.recheck import Recheck
 from langchain_bayespe.running.steps import Steps, batch_rows
-from langchain_bayespe.stats.arguments import check_share
 from langchain_bayespe.storage.names import composite_name
 from langchain_bayespe.task.answers import Gate
 from langchain_bayespe.task.rows import Rows
@@ -70,12 +68,15 @@ class Composite(Certifiable[Input, Output], Generic[Input, Output, Part]):
     def _respond(self, inputs: list[Input], configs: list[RunnableConfig], gate: Gate) -> Steps[list[Any]]:
         self._check_parts()
         results = yield from self._decide(inputs, configs, gate)
+        yield from self._fall_back(inputs, configs, results)
+        return [results[row] for row in range(len(inputs))]
+
+    def _fall_back(self, inputs: list[Input], configs: list[RunnableConfig], results: dict[int, Any]) -> Steps[None]:
         if self._fallback:
             open_rows = [row for row, each in results.items() if isinstance(each, dict) and each["abstain_reason"]]
             outputs = yield from batch_rows(self._fallback, {row: inputs[row] for row in open_rows}, configs, results)
             for row, output in outputs.items():
                 results[row].update(self._fell_back(output))
-        return [results[row] for row in range(len(inputs))]
 
     def _fell_back(self, output: Any) -> dict[str, Any]:
         return {"fallback_output": output}
@@ -96,6 +97,10 @@ class Composite(Certifiable[Input, Output], Generic[Input, Output, Part]):
     def _watched(self) -> Mapping[str, Recheck[Signature]]:
         numbered = enumerate(part._watched for part in self._parts)
         return {f"{name} of part {place}": each for place, watched in numbered for name, each in watched.items()}
+
+    @property
+    def has_threshold(self) -> bool:
+        return super().has_threshold or self._parts[-1].has_threshold
 
     def _with_parts(self, parts: Sequence[Part]) -> Self:
         twin = copy.copy(self)
@@ -127,10 +132,6 @@ class Composite(Certifiable[Input, Output], Generic[Input, Output, Part]):
 
     def _record_tries(self, tries: tuple[Try, ...], rows: Rows) -> None:
         self._amend(lambda ledger: ledger.with_tries(tries, rows, joint=True))
-
-    def _target(self, max_error: MaxError, confidence_level: float) -> Target:
-        check_share("max_error", max_error)  # There is one threshold, so there are no targets per label.
-        return super()._target(max_error, confidence_level)
 
     def _stored(self) -> tuple[str, dict[str, Any]]:
         certificate = self._certificate and self._certificate.model_dump()

@@ -170,7 +170,7 @@ class Trial:
 
 def _lowest_seen(evidence: Evidence) -> float:
     """The rows say nothing of confidences below their own. It is rounded down, as thresholds are printed."""
-    return math.floor(evidence.confidence[evidence.choice != NO_LABEL].min() * 1000) / 1000
+    return math.floor(float(evidence.confidence[evidence.choice != NO_LABEL].min()) * 1000) / 1000
 
 
 def _discounts(evidence: Evidence) -> list[str]:

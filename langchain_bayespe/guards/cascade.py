@@ -12,6 +12,7 @@ from langchain_bayespe.ensemble.serving import LABELLED, UNDER_A_CERTIFICATE, ma
 from langchain_bayespe.errors import ConfigurationError
 from langchain_bayespe.guarantee.certificate import Certificate
 from langchain_bayespe.guarantee.composite import Composite, for_each_part
+from langchain_bayespe.guarantee.trial import MaxError
 from langchain_bayespe.running.lists import as_list
 from langchain_bayespe.running.steps import Steps, batch_rows, drive, in_order
 from langchain_bayespe.stats.arrays import Indices
@@ -101,7 +102,7 @@ class Cascade(Composite[ClassifierInput, CascadePrediction, BayesPEClassifier]):
         inputs: Inputs,
         labels: Iterable[Any],
         *,
-        max_error: float,
+        max_error: MaxError,
         confidence_level: float = 0.9,
         groups: Iterable[Any] | None = None,
     ) -> Certificate:
@@ -189,7 +190,8 @@ class Cascade(Composite[ClassifierInput, CascadePrediction, BayesPEClassifier]):
         for position, stage in enumerate(self.stages):
             predictions = yield from batch_rows(stage, still_open, configs, results)
             still_open = {row: inputs[row] for row, prediction in predictions.items() if prediction["label"] is None}
-            passes = gate.accepts(0, [prediction["confidence"] for prediction in predictions.values()])
+            answers = Answers.read([*predictions.values()], self.task.values)
+            passes = gate.accepts(answers.choice, answers.confidence)
             for (row, prediction), passed in zip(predictions.items(), passes, strict=True):
                 withdrawn = {} if passed or row in still_open else {"label": None, "abstain_reason": "low_confidence"}
                 results[row] = {

@@ -12,7 +12,7 @@ def answerable_check(model: Any, **settings: Any) -> BayesPEClassifier:
         "Can the question be answered from the context alone?",
         "Is this question answerable, given the context?",
     ]
-    return _yes_or_no(model, instructions, settings)
+    return _yes_or_no(model, instructions, {"requires": ("context", "question"), **settings})
 
 
 def support_check(model: Any, **settings: Any) -> BayesPEClassifier:
@@ -22,7 +22,7 @@ def support_check(model: Any, **settings: Any) -> BayesPEClassifier:
         "Does the context support this answer to the question?",
         "Can we conclude from the context that the answer is true?",
     ]
-    return _yes_or_no(model, instructions, settings)
+    return _yes_or_no(model, instructions, {"requires": ("context", "answer"), **settings})
 
 
 def reply_check(model: Any, **settings: Any) -> BayesPEClassifier:

@@ -52,15 +52,17 @@ class BayesPEDecisionModel(BaseDecisionModel):
         model: Answers, unfitted, the questions that no classifier is for. Without it they are refused.
         classifiers: `{question ID: classifier}`, or a list, in which each answers the question whose
             instructions are among its own.
-
-    The interface has no abstention: read `predictions[id]["label"]` for that. An unreadable reply
-    raises `ModelError`.
+        on_abstain: The safe answer where a classifier abstains, which the interface can't express: a label, or
+            `{question ID: label}`. Without one the likeliest is given, or `ModelError` for an unreadable reply.
+        min_confidence: The threshold for the questions that `model` answers.
     """
 
     model_config = ConfigDict(arbitrary_types_allowed=True, extra="forbid")
 
     backend: Backend | None
     classifiers: dict[str, BayesPEClassifier] | list[BayesPEClassifier]
+    on_abstain: Any = None
+    min_confidence: float | None = None
 
     def __init__(self, *, model: Any = None, classifiers: Any = (), **fields: Any) -> None:
         backend = fields.pop("backend", None) or (None if model is None else as_backend(model))
@@ -80,7 +82,10 @@ class BayesPEDecisionModel(BaseDecisionModel):
         if self.backend is None:
             raise ConfigurationError(f"No classifier is for {_text(question.instructions)!r}. Add one, or pass model=.")
         return BayesPEClassifier(
-            model=self.backend, labels=_labels(question), instructions=_text(question.instructions)
+            model=self.backend,
+            labels=_labels(question),
+            instructions=_text(question.instructions),
+            min_confidence=self.min_confidence,
         )
 
     def _own_classifier(self, name: str, question: Any) -> BayesPEClassifier | None:
@@ -97,6 +102,15 @@ class BayesPEDecisionModel(BaseDecisionModel):
             )
         return own
 
+    def _safe_answer(self, name: str, question: Any) -> Any:
+        safe = self.on_abstain.get(name) if isinstance(self.on_abstain, Mapping) else self.on_abstain
+        if safe is not None and safe not in _labels(question):
+            raise ConfigurationError(
+                f"on_abstain gives {safe!r} for {name!r}, whose answers are {[*_labels(question)]}. Name one of them, "
+                "or pass {question ID: label}."
+            )
+        return safe
+
     def _steps(self, state: Any, questions: dict[str, Any]) -> Steps[ClassifierResponse]:
         if not questions:
             raise ConfigurationError("Ask at least one question.")
@@ -112,9 +126,12 @@ class BayesPEDecisionModel(BaseDecisionModel):
             if name not in answers
             and (classifier := self._own_classifier(name, question) or self.classifier_for(question))
         }
+        safe = {name: self._safe_answer(name, questions[name]) for name in askers}
         if askers:
             predictions = yield from call(RunnableParallel(askers), "invoke", state)
-        answers |= {name: _answer(name, questions[name], each) for name, each in predictions.items()}
+        for name, each in predictions.items():
+            sure = None if safe[name] is None or not each["abstain_reason"] else _sure_of(safe[name], each)
+            answers[name] = _answer(name, questions[name], sure or each)
         return BayesPEResponse(model=self.model, answers=answers, predictions=predictions)
 
     def _classify(self, state: Any, questions: dict[str, Any]) -> ClassifierResponse:
@@ -122,6 +139,11 @@ class BayesPEDecisionModel(BaseDecisionModel):
 
     async def _aclassify(self, state: Any, questions: dict[str, Any]) -> ClassifierResponse:
         return await adrive(self._steps(state, questions))
+
+
+def _sure_of(label: Any, prediction: Prediction) -> Prediction:
+    probabilities = {label: 1.0} | {other: 0.0 for other in prediction["probabilities"] if other != label}
+    return {**prediction, "label": label, "probabilities": probabilities, "confidence": 1.0, "abstain_reason": None}
 
 
 def _as_input(classifier: BayesPEClassifier, state: Any) -> Any:

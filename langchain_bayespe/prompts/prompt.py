@@ -25,6 +25,9 @@ class Prompt:
     with_features: bool = False
     """Whether members learn from its reading's hidden states or top tokens."""
 
+    spans: tuple[tuple[int, int], ...] = ()
+    """Stretches of the prefill whose likelihood is wanted, in place of a label."""
+
     @property
     def messages(self) -> list[dict[str, str]]:
         """The turns as chat messages, without the prefill."""

@@ -6,14 +6,14 @@ blocking, and `adrive` awaits them.
 
 import asyncio
 from abc import abstractmethod
-from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any, NamedTuple, TypeVar, cast
 
 from langchain_core.runnables import Runnable, RunnableConfig
 
-from langchain_bayespe.errors import at_row
+from langchain_bayespe.errors import InputError, at_row
 from langchain_bayespe.running import loop
 from langchain_bayespe.running.lists import as_list
 
@@ -29,7 +29,14 @@ class Call(NamedTuple):
     awaitable: Callable[[], Awaitable[Any]]
 
 
+class Emit(NamedTuple):
+    """Something for the caller of a stream."""
+
+    value: Any
+
+
 Steps = Generator[Call, Any, T]
+StreamSteps = Generator[Call | Emit, Any, None]
 
 
 def call(target: object, method: str, *args: Any, **kwargs: Any) -> Steps[Any]:
@@ -72,6 +79,24 @@ async def adrive(steps: Steps[T]) -> T:
             result = await pending.awaitable()
 
 
+def stream(steps: StreamSteps) -> Iterator[Any]:
+    """Run the steps on this thread, and yield what they emit."""
+    result = None
+    with closing(steps), suppress(StopIteration):
+        while True:
+            pending = steps.send(result)
+            result = (yield pending.value) if isinstance(pending, Emit) else pending.blocking()
+
+
+async def astream(steps: StreamSteps) -> AsyncIterator[Any]:
+    """Run the steps on the caller's loop, and yield what they emit."""
+    result = None
+    with closing(steps), suppress(StopIteration):
+        while True:
+            pending = steps.send(result)
+            result = (yield pending.value) if isinstance(pending, Emit) else await pending.awaitable()
+
+
 def batch_rows(
     runnable: Runnable[Any, T],
     inputs: Mapping[int, Any],
@@ -87,6 +112,17 @@ def batch_rows(
     by_row = dict(zip(inputs, _unless_interrupted(results), strict=True))
     failures.update({row: result for row, result in by_row.items() if isinstance(result, Exception)})
     return {row: result for row, result in by_row.items() if not isinstance(result, Exception)}
+
+
+def map_rows(work: Callable[[Any], T], inputs: Mapping[int, Any], failures: dict[int, Any]) -> dict[int, T]:
+    """The same for a plain function that may refuse an input."""
+    results = {}
+    for row, input_ in inputs.items():
+        try:
+            results[row] = work(input_)
+        except InputError as error:
+            failures[row] = error
+    return results
 
 
 def all_or_raise(results: Sequence[T | Exception]) -> list[T]:

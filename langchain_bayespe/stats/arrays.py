@@ -1,7 +1,7 @@
 """The arrays that combiners take: their types and their normalisation."""
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from langchain_bayespe.errors import InputError
 
@@ -18,6 +18,18 @@ def softmax(logits: Floats) -> Floats:
     odds: Floats = np.exp(logits - logits.max(axis=-1, keepdims=True))
     odds /= odds.sum(axis=-1, keepdims=True)
     return odds
+
+
+def sigmoid(logits: ArrayLike) -> Floats:
+    probabilities: Floats = np.exp(-np.logaddexp(0, np.negative(logits)))
+    return probabilities
+
+
+def logit(probabilities: ArrayLike) -> Floats:
+    """Finite, even at 0 and 1."""
+    inside = np.clip(np.asarray(probabilities, dtype=np.float64), 1e-6, 1 - 1e-6)
+    logits: Floats = np.log(inside / (1 - inside))
+    return logits
 
 
 def log_softmax(logits: Floats) -> Floats:

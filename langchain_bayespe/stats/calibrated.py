@@ -15,7 +15,6 @@ from langchain_bayespe.stats.arrays import Flags, Floats, Indices, softmax
 from langchain_bayespe.stats.discriminant import Discriminant
 from langchain_bayespe.stats.early_stop import plan_stops
 from langchain_bayespe.stats.familiarity import Familiarity
-from langchain_bayespe.stats.features import unit_length
 from langchain_bayespe.stats.migrations import with_named_members
 from langchain_bayespe.stats.policy import BASELINE, Stage
 from langchain_bayespe.stats.ridge import Ridge
@@ -193,9 +192,7 @@ class _Predictor:
 
     def _member(self, name: str, features: Mapping[str, ArrayLike], rows: int) -> Floats:
         member, coefficient = self.members[name]
-        vectors = unit_length(check_features(features[name], name, rows, member.dimensions))
-        scores: Floats = coefficient * (vectors @ member.matrix + member.bias)
-        return scores
+        return coefficient * member.scores(check_features(features[name], name, rows, member.dimensions))
 
     def parts(self, log_probs: Floats, features: Mapping[str, ArrayLike]) -> dict[int | str, Floats]:
         moved = np.einsum("pj,pjk->pk", np.maximum(log_probs[0], LOWEST_SCORE) - self.typical, self.matrix)

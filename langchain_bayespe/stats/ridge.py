@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import model_validator
 
 from langchain_bayespe.stats.arrays import Floats, Indices
-from langchain_bayespe.stats.features import Features, compact, unit_length
+from langchain_bayespe.stats.features import Features, Vectors, compact, unit_length
 from langchain_bayespe.stats.stored import Array, Stored, require_shape
 
 # Scores are scaled to unit spread, but faint ones are left faint: from few rows they are mostly noise.
@@ -29,6 +29,15 @@ class Ridge(Stored):
     def _check_shapes(self) -> Self:
         require_shape("matrix", self.matrix, self.dimensions, self.bias.size)
         return self
+
+    def scores(self, vectors: Vectors) -> Floats:
+        """[rows, labels]."""
+        scores: Floats = unit_length(vectors) @ self.matrix + self.bias
+        return scores
+
+    def first_label(self, factor: float) -> "Ridge":
+        """One that gives only the first label's score, times a factor."""
+        return Ridge(dimensions=self.dimensions, matrix=factor * self.matrix[:, :1], bias=factor * self.bias[:1])
 
 
 def fit_ridge(features: Features, targets: Floats, blocks: Sequence[Indices]) -> tuple[Ridge, Floats]:

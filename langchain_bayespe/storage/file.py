@@ -1,4 +1,4 @@
-"""The file that a classifier, a cascade or a guard is saved in: versioned JSON, with no address or credential."""
+"""The file that whatever can be certified is saved in: versioned JSON, with no address or credential."""
 
 import glob
 import hashlib
@@ -116,7 +116,7 @@ def read_tries(path: Path) -> list[format_2.Try]:
 
 @cache
 def _schema(kind: str) -> TypeAdapter[Any]:
-    return TypeAdapter(format_2.Classifier if kind == "classifier" else format_2.Composite)
+    return TypeAdapter(format_2.KINDS[kind])
 
 
 def _checksum(content: Any) -> str:

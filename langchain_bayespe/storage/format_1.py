@@ -21,7 +21,7 @@ def migrate(saved: dict[str, Any]) -> dict[str, Any]:
     return {
         "name": saved["name"],
         "setup": saved["setup"] | {"members": None},
-        "serving": saved["serving"] | {"abstain_on": []},
+        "serving": saved["serving"] | {"abstain_on": [], "requires": []},
         "fit": state["fit"] and _fit(state["fit"]),
         "certificate": state["certificate"] and state["certificate"] | {"signatures": {}, "abstention_cutoff": None},
         "ledger": {

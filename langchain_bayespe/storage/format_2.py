@@ -88,6 +88,7 @@ class Serving(_Closed):
     early_stop: bool
     min_confidence: float | None
     abstain_on: list[int]
+    requires: list[str]
 
 
 class Model(_Closed):
@@ -241,11 +242,63 @@ class Classifier(_Closed):
     selector_signature: str
 
 
-class Composite(_Closed):
-    """A cascade, whose parts are its stages, or a guard, whose parts are its checks."""
-
+class Cascade(_Closed):
     parts: list[Classifier]
     certificate: Certificate | None
+
+
+class Binding(_Closed):
+    model: Model
+    variants: list[Variant]
+    signatures: dict[str, list[float]]
+
+
+class ClaimPool(_Closed):
+    weights: dict[str, Array]
+    ridges: dict[str, Ridge]
+    bias: float
+    dependence: float
+
+
+class LearntClaims(_Closed):
+    binding: Binding
+    pool: ClaimPool
+    id: str
+
+
+class ClaimSettings(_Closed):
+    name: str | None
+    members: list[str] | None
+
+
+class ClaimServing(_Closed):
+    min_confidence: float | None
+
+
+class ClaimCheck(_Closed):
+    settings: ClaimSettings
+    serving: ClaimServing
+    learnt: LearntClaims | None
+    certificate: Certificate | None
+    ledger: Ledger
+
+
+class Rightness(_Closed):
+    pool: ClaimPool
+    checks: str
+    id: str
+    ledger: Ledger
+
+
+class Guard(_Closed):
+    parts: tuple[Classifier, Classifier | ClaimCheck]
+    certificate: Certificate | None
+    on_unsupported: Literal["abstain", "drop"]
+    rewrites: bool
+    rightness: Rightness | None
+
+
+KINDS: dict[str, type] = {"classifier": Classifier, "cascade": Cascade, "guard": Guard, "claim check": ClaimCheck}
 
 
 class Tries(TypedDict):

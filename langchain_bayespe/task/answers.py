@@ -69,10 +69,10 @@ class Answers:
 
     @classmethod
     def read(cls, results: Sequence[Mapping[str, Any]], labels: Sequence[Any]) -> Self:
-        """From what `batch` returned. A result without probabilities is free text, with the labels right and wrong."""
+        """From what `batch` returned. A result without a `label` has the labels right and wrong."""
         shares = [
             [each["probabilities"][label] for label in labels]
-            if "probabilities" in each
+            if "label" in each
             else [each["confidence"], 1 - each["confidence"]]
             for each in results
         ]

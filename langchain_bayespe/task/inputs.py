@@ -43,8 +43,12 @@ def field_names(input_: Any) -> tuple[str, ...]:
     return tuple(map(str, input_)) if isinstance(input_, Mapping) and len(input_) > 1 else ()
 
 
-def to_text(input_: Any, fields: tuple[str, ...] | None = None) -> str:
+def to_text(input_: Any, fields: tuple[str, ...] | None = None, requires: tuple[str, ...] = ()) -> str:
     """The input as text. `fields` are the ones that the classifier was built on, in their order."""
+    if lacking := [name for name in requires if not isinstance(input_, Mapping) or is_blank(input_.get(name))]:
+        raise InputError(
+            f"The input has no {' and no '.join(lacking)}. Pass a mapping with the fields {list(requires)}."
+        )
     if fields:
         given = {str(name): value for name, value in input_.items()} if isinstance(input_, Mapping) else {}
         if missing := [name for name in fields if name not in given]:
@@ -67,12 +71,12 @@ def is_blank(input_: Any) -> bool:
     return not _text(input_, _MAX_DEPTH).strip()
 
 
-def to_texts(inputs: Sequence[Any], fields: tuple[str, ...] | None) -> list[str]:
+def to_texts(inputs: Sequence[Any], fields: tuple[str, ...] | None, requires: tuple[str, ...] = ()) -> list[str]:
     """Every row as text, naming the first that can't be."""
     texts = []
     for row, input_ in enumerate(inputs):
         try:
-            texts.append(to_text(input_, fields))
+            texts.append(to_text(input_, fields, requires))
         except InputError as error:
             raise at_row(error, row) from None
     return texts
@@ -85,11 +89,17 @@ def text_id(text: str) -> str:
 
 def split_at_last_request(request: Any) -> tuple[str, int | None]:
     """A conversation up to the user's last message, and how many messages follow; `None` if it is no conversation."""
-    if not (isinstance(request, list | tuple) and request and all(map(_is_message, request))):
+    if not (isinstance(request, list | tuple) and (messages := as_messages(request))):
         return defuse(_text(request, _MAX_DEPTH - 1).strip()), None
-    messages = [*map(_as_message, request)]
     end = max((place + 1 for place, message in enumerate(messages) if message.type == "human"), default=1)
     return defuse(_conversation(messages[:end])), len(messages) - end
+
+
+def as_messages(value: Any) -> list[BaseMessage]:
+    """The conversation that a value is, or an empty list."""
+    if isinstance(value, PromptValue | BaseMessage):
+        return [value] if isinstance(value, BaseMessage) else value.to_messages()
+    return [*map(_as_message, value)] if isinstance(value, list | tuple) and all(map(_is_message, value)) else []
 
 
 def _text(value: Any, depth: int) -> str:

@@ -57,11 +57,18 @@ class Relations(NamedTuple):
     """Of the parent where there is one, and otherwise of the row's text."""
 
 
-def relate(inputs: Sequence[Any], texts: Sequence[str], ids: Sequence[str], groups: Sequence[str]) -> Relations:
+def relate(
+    inputs: Sequence[Any],
+    texts: Sequence[str],
+    ids: Sequence[str],
+    groups: Sequence[str],
+    *,
+    groups_are_runs: bool = False,
+) -> Relations:
     """Find the relations among rows."""
     parents = [_parent(input_) for input_ in inputs]
     depths = [split_at_last_request(each["request"])[1] if _is_step(each) else None for each in inputs]
-    runs = _runs(inputs, parents, depths, groups)
+    runs = _numbered(groups) if groups_are_runs else _runs(inputs, parents, depths, groups)
     children = Counter(parent for parent, _ in set(zip(parents, ids, strict=True)))
     parents = [parent if children[parent] <= _MOST_COPIES else "" for parent in parents]
     parent_ids = [parent and text_id(parent) for parent in parents]

@@ -17,14 +17,19 @@ from langchain_bayespe.values import digest
 
 Origin = Literal["random", "selected"]
 
-_COLUMNS = ("inputs", "texts", "targets", "groups", "origins", "positions")
+_COLUMNS = ("originals", "inputs", "texts", "targets", "groups", "origins", "positions")
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
     """Made by `Task.rows`. Each list has one entry a row."""
 
+    originals: list[Any]
+    """As the user gave them."""
+
     inputs: list[Any]
+    """What a row is known by, where that is less: a guard's question, without the rest of its input."""
+
     texts: list[str]
 
     targets: list[Any]
@@ -45,6 +50,9 @@ class Rows:
     whole: "Rows | None" = field(default=None, repr=False)
     """The rows that were passed, if these are a part of them."""
 
+    groups_are_runs: bool = False
+    """Whether each group is one run of an agent, with its steps in order."""
+
     def __len__(self) -> int:
         return len(self.texts)
 
@@ -60,7 +68,7 @@ class Rows:
     def relations(self) -> Relations:
         """Found among all the rows that were passed, so that a part agrees with the rest."""
         if self.whole is None:
-            return relate(self.inputs, self.texts, self.ids, self.groups)
+            return relate(self.inputs, self.texts, self.ids, self.groups, groups_are_runs=self.groups_are_runs)
         return Relations._make(column[self.positions] for column in self.whole.relations)
 
     def take(self, rows: Iterable[int]) -> Self:

@@ -8,8 +8,8 @@ from typing import Any
 
 from langchain_bayespe.errors import ConfigurationError, InputError
 from langchain_bayespe.running.lists import as_list
-from langchain_bayespe.task.inputs import field_names, to_texts
-from langchain_bayespe.task.labels import Label, plain, spelling_key
+from langchain_bayespe.task.inputs import field_names, to_text, to_texts
+from langchain_bayespe.task.labels import Label, parse_labels, plain, spelling_key
 from langchain_bayespe.task.rows import Rows, parse_groups
 
 NO_LABEL = -1
@@ -24,6 +24,13 @@ class Task:
 
     fields: tuple[str, ...] | None = None
     """The named fields that inputs must have: empty for plain texts, and `None` while anything goes."""
+
+    requires: tuple[str, ...] = ()
+    """Named fields that no input may lack or leave blank."""
+
+    def text(self, input_: Any) -> str:
+        """An input as it goes into a prompt."""
+        return to_text(input_, self.fields, self.requires)
 
     @cached_property
     def values(self) -> list[Any]:
@@ -79,9 +86,10 @@ class Task:
         if truths is not None and len(truths) != len(inputs):
             raise InputError(f"There are {len(inputs)} inputs but {len(truths)} labels. Give one label an input.")
         fields = field_names(inputs[0]) if self.fields is None and inputs else self.fields
-        texts = to_texts(inputs, fields)
+        texts = to_texts(inputs, fields, self.requires)
         targets = [self.index(truth, f"Row {row}", may_be_new=new_labels) for row, truth in enumerate(truths or ())]
         return Rows(
+            originals=inputs,
             inputs=inputs,
             texts=texts,
             targets=targets or [NO_LABEL] * len(inputs),
@@ -90,3 +98,7 @@ class Task:
             positions=list(range(len(inputs))),
             fields=fields,
         )
+
+
+RIGHT_OR_WRONG = Task(parse_labels([True, False]))
+"""The task of whatever gives free text or a set of labels, and only ever says that its answer is right."""

@@ -66,7 +66,7 @@ def test_check_fails_a_model_that_names_no_label(bayespe):
     assert "Hmm" in run.out
 
 
-def test_the_demo_compares_answers_and_abstains(bayespe, server, tickets):
+def test_the_demo_certifies_answers_and_abstains(bayespe, server, tickets):
     def reply(prompt):
         text, label = next((pair for pair in zip(*tickets, strict=True) if pair[0] in prompt), ("", "sales"))
         unsure = {"billing": 0.3, "technical": 0.3, "sales": 0.3}
@@ -74,7 +74,7 @@ def test_the_demo_compares_answers_and_abstains(bayespe, server, tickets):
 
     server.model.reply = reply
     run = bayespe("demo")
-    assert all(part in run.out for part in ("One raw prompt", "The paper's method", "Accepts", "-> abstains")), run
+    assert all(part in run.out for part in ("Certified: Accepts", "A clear ticket", "-> abstains")), run
 
 
 def test_the_manuals_examples_run(bayespe, server, labelled):

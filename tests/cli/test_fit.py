@@ -10,7 +10,7 @@ from langchain_bayespe.cli import arguments, building
 from langchain_bayespe.ensemble.selection import Strategy
 from langchain_bayespe.stats import Method
 from tests.servers.openai import OpenAIStandIn
-from tests.support import QUESTION, TEAMS, WordEmbeddings, generations, rows
+from tests.support import QUESTION, TEAMS, WordEmbeddings, generations, rows, topical
 
 REWORDED = "Pick the team that suits the ticket."
 
@@ -62,12 +62,12 @@ def test_a_failed_certificate_keeps_the_scores_and_counts_as_a_try(fit, table, s
     texts, labels = rows(90)
     labels[::5] = ["sales"] * 18
     data = table("noisy.csv", ["text", "label"], *zip(texts, labels, strict=True))
-    failed = fit(data, "--max-error", "5%", "--max-prompts", "1")
+    failed = fit(data, "--max-error", "5%", "--max-prompts", "1", "--members", "prompts")
     assert failed.status == 1
     assert "--max-error 0." in failed.err
     assert not Path("triage.json").exists()
     paid = len(generations(server))
-    assert fit(data, "--max-error", "45%", "--max-prompts", "1").status == 0
+    assert fit(data, "--max-error", "45%", "--max-prompts", "1", "--members", "prompts").status == 0
     assert len(generations(server)) == paid
     assert len(load(server).ledger.tries[0].questions) == 2
     assert not Path("triage.json.unfinished").exists()
@@ -184,3 +184,13 @@ def test_a_full_disk_has_its_own_status_and_leaves_no_draft(fit, labelled, monke
     run = fit(data)
     assert (run.status, "No space left" in run.err, "Traceback" in run.err) == (4, True, False)
     assert not list(tmp_path.glob(".triage*"))
+
+
+def test_a_classifier_of_words_is_fitted_taught_and_run_without_a_model(bayespe, table):
+    data = table("rows.csv", ["text", "label"], *zip(*topical(300), strict=True))
+    more = table("more.csv", ["text"], [""], *zip(topical(100, 1)[0], strict=True))
+    options = ["--model", "none", "--abstain-on", "Sales", "--unlabelled", more, "--max-error", "20%"]
+    assert bayespe("fit", data, "--out", "words.json", *options).status == 0
+    answers = bayespe("predict", "words.json", more, "--model", "none").rows
+    assert {row["label"] for row in answers} == {"", "billing", "technical"}
+    assert "abstain_on" in {row["abstain_reason"] for row in answers}

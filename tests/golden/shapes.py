@@ -24,9 +24,10 @@ from langchain_bayespe import (
     RAGGuard,
     stats,
     suggest_rows,
+    support_check,
 )
 from langchain_bayespe.cli import main
-from tests.support import TEAMS, NoisyModel, WordEmbeddings, classifier, rows, stated_odds, tgi_server
+from tests.support import TEAMS, NoisyModel, WordEmbeddings, classifier, rows, stated_odds, tgi_server, topical
 
 FITTING, HELD_OUT, TEXTS = rows(30), rows(300, seed=1), rows(8, seed=9)[0]
 QUESTIONS = [f"odds {chance:.4f} case {case}" for case, chance in enumerate(np.linspace(0.3, 0.999, 240))]
@@ -90,6 +91,22 @@ CLASSIFIERS = {
     "suggestions": with_suggestions,
     "fields": with_fields,
 }
+
+
+def taught():
+    triage = noisy(embeddings=WordEmbeddings(), abstain_on=["sales"])
+    return triage.fit(*topical(300), unlabelled=topical(60, seed=2)[0], max_error=0.2)
+
+
+# Those that format 1 lacked, each with its live objects.
+MEMBERS = {
+    "no_model": (
+        lambda: BayesPEClassifier(model=None, labels=TEAMS).fit(*topical(300), max_error=0.2),
+        {"model": None},
+    ),
+    "taught": (taught, {"model": NoisyModel(stated_odds), "embeddings": WordEmbeddings()}),
+}
+TOPICAL = [*topical(8, seed=9)[0], "zzxq vvkj"]
 
 
 def open_classifier(path):
@@ -158,6 +175,10 @@ def write(folder):
         (triage := make()).save(folder / f"{name}.json")
         keep(name, triage, inputs_for(name))
 
+    for name, (make, _) in MEMBERS.items():
+        (triage := make()).save(folder / f"{name}.json")
+        keep(name, triage, TOPICAL)
+
     with server() as url:
         (triage := certified(classifier(TGI(url)))).save(folder / "tgi.json")
         keep("tgi", triage, TEXTS)
@@ -170,7 +191,8 @@ def write(folder):
 
     cascade = Cascade([noisy(min_confidence=0.9), noisy().fit(*FITTING)])
     certified(cascade, fit=False)
-    rag = guard(model=FakeModel(stated_chance), min_confidence=0.5)
+    checker = FakeModel(stated_chance)
+    rag = guard(model=checker, min_confidence=0.5, supported=support_check(checker, min_confidence=0.5))
     rag.fit(QUESTIONS[::8], [case > 8 for case in range(30)])
     rag.certify(
         [q for q in QUESTIONS if q not in QUESTIONS[::8]], lambda q, _: stated_chance(q)[True] > 0.6, max_error=0.1

@@ -105,6 +105,8 @@ def test_the_shapes_that_format_1_lacked_open(folder):
     with shapes.server(grammar="masks", max_top_n_tokens=2) as url:
         masked = BayesPEClassifier.load(folder / "tgi_masked.json", model=TGI(url))
         assert_as_saved(masked, shapes.TEXTS, expected(folder, "tgi_masked"))
+    for name, (_, live) in shapes.MEMBERS.items():
+        assert_as_saved(BayesPEClassifier.load(folder / f"{name}.json", **live), shapes.TOPICAL, expected(folder, name))
 
 
 @pytest.mark.parametrize("name", ["prompts", "embeddings", "paper"])

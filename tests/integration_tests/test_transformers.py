@@ -8,6 +8,7 @@ import pickle
 import subprocess
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 
-from langchain_bayespe import BayesPEClassifier, LoadError
+from langchain_bayespe import BayesPEClassifier, ClaimCheck, LoadError
 from langchain_bayespe.backends.local import Transformers, packed
 from langchain_bayespe.backends.local.architectures import PACKABLE
 from langchain_bayespe.backends.reading import Reading
@@ -119,6 +120,65 @@ def pass_sizes(model: Any) -> list[int]:
     sizes: list[int] = []
     model.get_input_embeddings().register_forward_pre_hook(lambda _, args: sizes.append(args[0].numel()))
     return sizes
+
+
+def hidden_states(backend, prompts):
+    asked = [replace(each, with_features=True, input=each.turns[0][len(QUESTION) :]) for each in prompts]
+    return np.array([np.frombuffer(each.hidden_states, np.float16) for each in read_all(backend, asked, YES_NO)])
+
+
+def test_hidden_states_are_the_same_on_the_fast_and_the_plain_path(tokenizer, monkeypatch):
+    model = tiny_model(tokenizer, num_hidden_layers=8)
+    fast = hidden_states(Transformers.from_model(model, tokenizer), PROMPTS)
+    monkeypatch.setattr("langchain_bayespe.backends.local.engine.packable_length", lambda _: 0)
+    np.testing.assert_allclose(fast, hidden_states(Transformers.from_model(model, tokenizer), PROMPTS), atol=0.01)
+    assert abs(fast[0] - fast[2]).max() > 0.5
+
+
+def test_an_encoder_decoders_hidden_states_do_not_depend_on_the_batch(t5):
+    np.testing.assert_allclose(hidden_states(t5, PROMPTS)[:1], hidden_states(t5, PROMPTS[:1]), atol=0.02)
+
+
+def test_hidden_states_beat_the_label_scores_on_the_sample_tickets(smol, tickets):
+    (texts, labels), asked = tickets, {"instructions": ["Which team should handle this ticket?"] * 2}
+
+    def right(members):
+        answers = classifier(smol, members=members, **asked).fit(texts[:36], labels[:36]).batch(texts[36:66])
+        return sum(each["label"] == label for each, label in zip(answers, labels[36:66], strict=True))
+
+    assert right(["prompts", "hidden_states"]) >= right(["prompts"]) + 3
+
+
+ECHO = Prompt(
+    ("Say it again: the ferry takes five hours.",),
+    "The ferry takes five hours. Crabs vote.",
+    spans=((0, 27), (28, 39)),
+    with_features=True,
+)
+
+
+def test_a_replys_likelihood_is_that_of_a_plain_forward_pass(smol, smol_model, tokenizer, monkeypatch):
+    first, both = (
+        causal_logprob(smol_model, tokenizer, replace(ECHO, prefill=""), ECHO.prefill[:end]) for end in (27, 39)
+    )
+    monkeypatch.setattr(packed, "_STEMS_PER_PASS", 4)
+    fast = read(smol, ECHO, ())
+    monkeypatch.setattr("langchain_bayespe.backends.local.engine.packable_length", lambda _: 0)
+    plain = read(Transformers.from_model(smol_model, tokenizer), ECHO, ())
+    for reading in (fast, plain):
+        assert [*map(sum, reading.likelihoods)] == pytest.approx([first, both - first], abs=1e-3)
+    np.testing.assert_allclose(*(np.frombuffer(each.hidden_states, np.float16) for each in (fast, plain)), atol=0.02)
+
+
+@pytest.mark.parametrize("name", ["smol", "t5"])
+def test_a_real_model_tells_a_true_sentence_from_an_invented_one(name, request):
+    check = ClaimCheck(request.getfixturevalue(name), members=["likelihood", "hidden_states"])
+    context = [
+        *(f"Pier {number} is closed for repairs this spring." for number in range(70)),
+        "The ferry takes five hours.",
+    ]
+    true, invented = check.invoke({"question": "How long?", "context": context, "answer": ECHO.prefill})["claims"]
+    assert true["probability"] > 0.9 > invented["probability"]
 
 
 def test_spellings_add_up(smol: Transformers, smol_model: Any, tokenizer: Any) -> None:

@@ -75,8 +75,17 @@ class ScriptedModel:
         return Scores([text for text, _ in reply], np.array([value for _, value in reply], float), 0.0)
 
     def prefill(self, tokens: list[str]) -> list[dict[str, Any]]:
-        """As without `--enable-prefill-logprobs`."""
-        return []
+        """Empty, as without `--enable-prefill-logprobs`, unless `prompt_logprobs(text before, token)` is set."""
+        if not (logprob := getattr(self, "prompt_logprobs", None)):
+            return []
+        return [
+            {
+                "id": self.describe(token)["id"],
+                "text": token,
+                "logprob": logprob("".join(tokens[:at]), token) if at else None,
+            }
+            for at, token in enumerate(tokens)
+        ]
 
     def decode(self, tokens: list[str]) -> str:
         return "".join(tokens)

@@ -1,6 +1,8 @@
 """A stand-in for servers with OpenAI's chat API, answering from a script."""
 
 import math
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from aiohttp import web
@@ -18,6 +20,9 @@ class OpenAIStandIn(TGIStandIn):
 
     owned_by: str = "openai"
     with_logprobs: bool = True
+
+    prompt_logprobs: Callable | None = None
+    """From the text before a token, and the token, to its log-probability. The reply follows vLLM's source."""
 
     def _routes(self):
         self._vocabulary = []
@@ -38,6 +43,12 @@ class OpenAIStandIn(TGIStandIn):
         pieces = [body["prompt"][: body["prompt"].index(first)] + first, *(f" {word}" for word in rest)]
         self._vocabulary += [piece for piece in pieces if piece not in self._vocabulary]
         return {"tokens": [self._vocabulary.index(piece) for piece in pieces]}
+
+    def _read_back(self, body):
+        tokens = re.findall(r"\s*\S+", "\n".join(message["content"] for message in body["messages"]))
+        logprobs = (self.prompt_logprobs("".join(tokens[:at]), token) for at, token in enumerate(tokens))
+        pairs = zip(tokens, logprobs, strict=True)
+        return [None, *({"7": {"logprob": value, "rank": 1, "decoded_token": token}} for token, value in pairs)]
 
     async def _chat(self, body):
         await self._inject_fault(body)
@@ -63,5 +74,6 @@ class OpenAIStandIn(TGIStandIn):
         return {
             "model": self.model_id,
             "choices": [{"index": 0, "message": {"role": "assistant", "content": reply}, "logprobs": logprobs}],
+            "prompt_logprobs": self._read_back(body) if self.prompt_logprobs and "prompt_logprobs" in body else None,
             "usage": {"prompt_tokens": read, "completion_tokens": len(content), "total_tokens": read + len(content)},
         }

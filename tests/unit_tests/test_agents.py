@@ -1,8 +1,17 @@
 import asyncio
+from itertools import permutations
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import AutoModeMiddleware, ModelChoice, ModelRouterMiddleware
+from langchain.agents.middleware import (
+    AutoModeMiddleware,
+    HumanInTheLoopMiddleware,
+    ModelChoice,
+    ModelFallbackMiddleware,
+    ModelRouterMiddleware,
+    wrap_model_call,
+)
+from langchain.agents.structured_output import ToolStrategy
 from langchain_core.decisions import Box, Choice, Noul, Score
 from langchain_core.language_models import FakeMessagesListChatModel, GenericFakeChatModel
 from langchain_core.messages import AIMessage
@@ -10,20 +19,27 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.types import Command
+from pydantic import BaseModel
 
 from langchain_bayespe import (
     BayesPEDecisionModel,
+    Cascade,
+    ClaimCheck,
     ConfidenceMiddleware,
     ConfigurationError,
     FakeModel,
+    GroundingMiddleware,
+    InputGuardMiddleware,
     InputTooLongError,
     ModelError,
     reply_check,
 )
-from tests.support import QUESTION, TEAMS, classifier, rows
+from tests.support import QUESTION, TEAMS, classifier, finds_it, rows, topical
 
 ASK = {"messages": [("user", "Refund order 7")]}
 THREAD = {"configurable": {"thread_id": "1"}}
+# LangChain's router keeps its own ChoiceAnswer in the state.
+SERDE = JsonPlusSerializer(allowed_msgpack_modules=[("langchain_core.decisions.types", "ChoiceAnswer")])
 
 
 class Scripted(FakeMessagesListChatModel):
@@ -138,6 +154,184 @@ def test_middleware_that_cannot_work_is_refused(make, message):
         make()
 
 
+def both(*orders):
+    return AIMessage("", tool_calls=[call for order in orders for call in refunds(order).tool_calls])
+
+
+def test_each_parallel_call_has_its_own_verdict_and_an_edit_counts(run, tools, refunded):
+    guard = ConfidenceMiddleware(judge(), on_doubt="interrupt")
+    agent = create_agent(says(both(7, 666), "Done"), tools, middleware=[guard], checkpointer=InMemorySaver())
+    paused = run(agent, ASK)
+    verdicts = paused["messages"][-1].response_metadata["bayespe"]["tool_calls"]
+    assert {call: each["label"] for call, each in verdicts.items()} == {"call-7": True, "call-666": False}
+    assert [each["args"] for each in paused["__interrupt__"][0].value["action_requests"]] == [{"order": 666}]
+    run(
+        agent,
+        Command(resume={"decisions": [{"type": "edit", "edited_action": {"name": "refund", "args": {"order": 8}}}]}),
+    )
+    assert sorted(refunded) == [7, 8]
+
+
+def test_only_the_named_tools_are_guarded_and_the_judge_reads_what_it_is_given(tools, refunded):
+    model = FakeModel({"666": False})
+    options = {"read": lambda _, reply: str(reply.tool_calls[0]["args"]), "answers": False}
+    for guarded, expected in ((tools, []), (["wire"], [666])):
+        guard = ConfidenceMiddleware(reply_check(model, min_confidence=0.8), tools=guarded, **options)
+        create_agent(says(refunds(666), "Done"), tools, middleware=[guard]).invoke(ASK)
+        assert refunded == expected
+    assert not any("Refund order" in prompt for prompt in model.prompts)
+
+
+class Refund(BaseModel):
+    order: int
+
+
+@pytest.mark.parametrize(
+    ("decision", "expected"),
+    [
+        ({"type": "approve"}, 666),
+        ({"type": "edit", "edited_action": {"name": "Refund", "args": {"order": 8}}}, 8),
+        ({"type": "reject"}, 7),
+    ],
+)
+@pytest.mark.parametrize("with_tools", [True, False])
+def test_the_human_decides_on_a_held_structured_answer(run, tools, with_tools, decision, expected):
+    model = says(
+        *(AIMessage("", tool_calls=[{"name": "Refund", "args": {"order": n}, "id": str(n)}]) for n in (666, 7))
+    )
+    guard = ConfidenceMiddleware(judge(), on_doubt="interrupt")
+    agent = create_agent(
+        model,
+        tools * with_tools,
+        response_format=ToolStrategy(Refund),
+        middleware=[guard],
+        checkpointer=InMemorySaver(serde=JsonPlusSerializer(allowed_msgpack_modules=[(__name__, "Refund")])),
+    )
+    assert run(agent, ASK)["__interrupt__"]
+    assert run(agent, Command(resume={"decisions": [decision]}))["structured_response"] == Refund(order=expected)
+
+
+def routed_to(model):
+    choices = {name: ModelChoice(model=model, criteria=name) for name in ("easy", "hard")}
+    return ModelRouterMiddleware(
+        choices=choices, instructions="Which?", classifier=BayesPEDecisionModel(model=FakeModel({}))
+    )
+
+
+class Down(Scripted):
+    def _generate(self, *_, **__):
+        raise ConnectionError("down")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_large_model_answers_whatever_a_router_chose_and_can_be_fallen_back_from(run, order):
+    guard = ConfidenceMiddleware(judge(), escalate_to=says("large"))
+    agent = create_agent(says("unrouted"), middleware=[guard, routed_to(says("wrong"))][::order])
+    assert run(agent, ASK)["messages"][-1].text == "large"
+    guard = ConfidenceMiddleware(judge(), escalate_to=Down(responses=[]))
+    agent = create_agent(says("wrong"), middleware=[guard, ModelFallbackMiddleware(says("spare"))][::order])
+    assert run(agent, ASK)["messages"][-1].text == "spare"
+
+
+def grounding(**options):
+    return GroundingMiddleware(ClaimCheck(FakeModel(finds_it), min_confidence=0.5), **options)
+
+
+def input_guard():
+    return InputGuardMiddleware(
+        classifier(FakeModel({"Refund": "billing", "Buy": "sales"}), min_confidence=0.8), allow=["billing"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "shown"),
+    [({"message": "No."}, "No."), ({"on_doubt": "drop"}, "ok."), ({"escalate_to": says("large")}, "large")],
+)
+def test_an_answer_is_checked_against_the_tools_results(run, tools, options, shown):
+    agent = create_agent(says(refunds(7), "ok.\nPigs fly."), tools, middleware=[grounding(**options)])
+    assert run(agent, ASK)["messages"][-1].text == shown
+
+
+def test_a_blocked_request_never_reaches_the_model(run):
+    seen = []
+
+    @wrap_model_call
+    def spy(request, handler):
+        seen.append([each.text for each in request.messages])
+        return handler(request)
+
+    agent = create_agent(says("Done"), middleware=[input_guard(), spy], checkpointer=InMemorySaver())
+    for text in ("Buy me a boat", "Something unclear"):
+        assert run(agent, {"messages": [("user", text)]})["messages"][-1].text == "I can't help with that."
+    assert (agent.invoke(ASK, THREAD)["messages"][-1].text, seen) == ("Done", [["Refund order 7"]])
+
+
+def test_all_the_middlewares_work_together_in_every_order(tools, refunded):
+    makers = [
+        lambda: ConfidenceMiddleware(judge(), escalate_to=says(refunds(7)), answers=False),
+        lambda: grounding(on_doubt="drop"),
+        input_guard,
+        lambda: HumanInTheLoopMiddleware({"refund": True}),
+        lambda: routed_to(says(refunds(666), "ok.\nPigs fly.")),
+    ]
+    for order in permutations(makers):
+        agent = create_agent(
+            says("unrouted"), tools, middleware=[make() for make in order], checkpointer=InMemorySaver(serde=SERDE)
+        )
+        agent.invoke(ASK, THREAD)
+        assert agent.invoke(Command(resume={"decisions": [{"type": "approve"}]}), THREAD)["messages"][-1].text == "ok."
+    assert refunded == [7] * 120
+
+
+def test_an_agent_is_observed_then_fitted_and_certified_over_whole_runs(tools):
+    def verdict(text):  # It can't tell a wrong answer from a right one, unless it says "hmm".
+        return {True: 0.6, False: 0.4} if "hmm" in text.partition("Reply: ")[2] else {True: 0.99, False: 0.01}
+
+    observer = ConfidenceMiddleware(reply_check(FakeModel(verdict), members=["prompts"]), on_doubt="observe")
+    for number, text in enumerate(topical(100)[0]):
+        model = says(both(1, 2, 3), "Done" if number % 4 else "hmm, wrong")
+        create_agent(model, tools, middleware=[observer]).invoke({"messages": [("user", text)]})
+    drafts = list(observer.drafts)
+    right = ["wrong" not in each["reply"].text for each in drafts]
+    assert (len(drafts), len({each["run"] for each in drafts})) == (400, 100)
+    certificate = observer.fit(drafts[:80], right[:80]).certify(drafts[80:], right[80:], max_error=0.1)
+    assert (certificate.rows, certificate.coverage) == (80, 0.75)  # By steps, 6% wrong would have let all pass.
+    guard = ConfidenceMiddleware(observer.classifier, escalate_to=says("large"))
+    assert (
+        create_agent(says("hmm, wrong"), middleware=[guard]).invoke({"messages": topical(1, 1)[0]})["messages"][-1].text
+        == "large"
+    )
+
+
+def test_an_observer_never_fails_the_run(caplog):
+    observer = ConfidenceMiddleware(judge(always=ModelError("down")), on_doubt="observe")
+    assert create_agent(says("fine"), middleware=[observer]).invoke(ASK)["messages"][-1].text == "fine"
+    assert (observer.drafts[0]["prediction"], "down" in caplog.text) == (None, True)
+
+
+def test_a_cascade_can_judge():
+    guard = ConfidenceMiddleware(Cascade([reply_check(FakeModel({}), min_confidence=0.9), judge()]), message="No.")
+    assert [
+        create_agent(says(text), middleware=[guard]).invoke(ASK)["messages"][-1].text for text in ("fine", "wrong")
+    ] == ["fine", "No."]
+
+
+def test_an_abstention_leads_langchains_middlewares_to_the_safe_choice(tools, refunded):
+    unsure = FakeModel(lambda text: {True: 0.4, False: 0.6} if "Tool call" in text else {"easy": 0.6, "hard": 0.4})
+    decider = BayesPEDecisionModel(
+        model=unsure, min_confidence=0.9, on_abstain={"model_route": "hard", "is_risky": True}
+    )
+    choices = {"easy": ModelChoice(says("easy"), "easy"), "hard": ModelChoice(says(refunds(7), "hard"), "hard")}
+    middleware = [
+        ModelRouterMiddleware(choices=choices, instructions="Which?", classifier=decider),
+        AutoModeMiddleware(tools=tools, classifier=decider),
+    ]
+    assert (
+        create_agent(says("unrouted"), tools, middleware=middleware).invoke(ASK)["messages"][-1].text,
+        refunded,
+    ) == ("hard", [])
+
+
 TEAM = Choice(instructions=QUESTION, criteria=dict.fromkeys(TEAMS))
 
 
@@ -172,9 +366,7 @@ def test_langchains_model_router_runs_on_it(run, caplog):
     choices = {name: ModelChoice(model=says(f"from {name}"), criteria=f"{name} tasks") for name in ("easy", "hard")}
     decider = BayesPEDecisionModel(model=FakeModel({"refund": "hard"}))
     router = ModelRouterMiddleware(choices=choices, instructions="Which model suits the task?", classifier=decider)
-    # That middleware keeps LangChain's own ChoiceAnswer in the state.
-    serde = JsonPlusSerializer(allowed_msgpack_modules=[("langchain_core.decisions.types", "ChoiceAnswer")])
-    agent = create_agent(says("unrouted"), middleware=[router], checkpointer=InMemorySaver(serde=serde))
+    agent = create_agent(says("unrouted"), middleware=[router], checkpointer=InMemorySaver(serde=SERDE))
     assert run(agent, ASK)["messages"][-1].text == "from hard"
     assert (agent.get_state(THREAD).values["messages"][-1].text, caplog.records) == ("from hard", [])
 

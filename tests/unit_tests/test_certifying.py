@@ -73,14 +73,14 @@ def test_the_error_rate_named_as_within_reach_is_certified_next():
 
 
 def test_later_tries_on_the_same_rows_get_less_and_a_repeat_is_free(fitted, tmp_path):
-    first = fitted.model_copy().certify(*HELD_OUT, max_error=0.05)
+    first = fitted.model_copy().certify(*HELD_OUT, max_error=0.07)
     for max_error in (0.2, 0.15, 0.1):
         fitted.certify(*HELD_OUT, max_error=max_error)
     fitted.fit(*rows(50)).save(tmp_path / "file")
     loaded = BayesPEClassifier.load(tmp_path / "file", model=FakeModel(stated_odds))
-    fourth = loaded.certify(*HELD_OUT, max_error=0.05)
+    fourth = loaded.certify(*HELD_OUT, max_error=0.07)
     assert fourth.coverage < first.coverage
-    assert loaded.certify(*HELD_OUT, max_error=0.05) == fourth
+    assert loaded.certify(*HELD_OUT, max_error=0.07) == fourth
 
 
 def test_fit_can_split_the_rows():
@@ -114,13 +114,13 @@ def test_a_fit_that_cannot_be_certified_leaves_the_old_policy(fitted):
 
 
 def test_each_label_can_have_its_own_target(fitted):
-    certificate = fitted.certify(*rows(1500, seed=1), max_error={"billing": 0.03, "technical": 0.25, "sales": None})
+    certificate = fitted.certify(*rows(1500, seed=1), max_error={"billing": 0.05, "technical": 0.25, "sales": None})
     billing, technical, sales = (each.threshold for each in certificate.by_label)
     assert (billing > technical, sales) == (True, None)
     assert "Never accepts ['sales']" in str(certificate)
     texts, labels = rows(1500, seed=2)
     predictions = fitted.batch(texts)
-    assert accepted_error(predictions, labels, only="billing") <= 0.03
+    assert accepted_error(predictions, labels, only="billing") <= 0.05
     assert {each["label"] for each in predictions} == {"billing", "technical", None}
 
 

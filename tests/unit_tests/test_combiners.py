@@ -146,12 +146,12 @@ def test_copies_predict_the_same_bits(method, vectors):
 def damaged(value):
     """Every copy of a JSON value with one list cut short or one field spoiled."""
     if isinstance(value, dict):
-        for key, field in value.items():
-            yield from ({**value, key: each} for each in damaged(field))
-    elif isinstance(value, list):
+        for key in value.keys() - {"forecast", "familiarity"}:  # Any length is valid for these.
+            yield from ({**value, key: each} for each in damaged(value[key]))
+    elif isinstance(value, list) and value:
         yield value[1:]
         yield from ([each, *value[1:]] for each in damaged(value[0]))
-    else:
+    elif value != []:
         yield from (float("nan"), {})
 
 

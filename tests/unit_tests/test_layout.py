@@ -17,7 +17,21 @@ LAYERS = [
         "ensemble",
         "storage",
     ),
-    *("guarantee", "router", "settings", "classifier", "estimator", "guards", "evaluation", "cli", "__init__"),
+    *(
+        "guarantee",
+        "router",
+        "settings",
+        "classifier",
+        "estimator",
+        "learner",
+        "claims",
+        "tagger",
+        "guards",
+        "evaluation",
+        "review",
+        "cli",
+        "__init__",
+    ),
 ]
 
 

@@ -2,11 +2,14 @@ import asyncio
 import random
 import re
 
+import numpy as np
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.chat_history import InMemoryChatMessageHistory
 from langchain_core.documents import Document
 from langchain_core.language_models import FakeListChatModel
-from langchain_core.runnables import RunnableLambda
+from langchain_core.messages import AIMessage
+from langchain_core.runnables import RunnableGenerator, RunnableLambda, RunnableWithMessageHistory
 from langgraph.graph import START, MessagesState, StateGraph
 
 from langchain_bayespe import (
@@ -18,8 +21,9 @@ from langchain_bayespe import (
     InputTooLongError,
     ModelError,
     RAGGuard,
+    support_check,
 )
-from tests.support import generations, logs, tgi_server
+from tests.support import cases, generations, logs, tgi_server
 
 REFUNDS = Document("Refunds take five days.", metadata={"source": "refunds.md"})
 
@@ -30,7 +34,7 @@ def reads(text):
         return InputTooLongError("too long")
     context, _, rest = text.partition("Question: ")
     question, _, answer = rest.partition("\nAnswer: ")
-    return all(part.strip("?") in context for part in (question, answer))
+    return all(part.strip("?.").rpartition("\n")[2] in context for part in (question, answer))
 
 
 def guard(documents=(REFUNDS,), answer=lambda _: "five days", **options):
@@ -43,6 +47,11 @@ def test_a_supported_answer_comes_with_its_sources():
     rag = guard(answer=lambda request: requests.append(request) or "five days")
     assert rag.invoke({"question": "Refunds?", "user": 7}) == {
         "answer": "five days",
+        "output": "five days",
+        "claims": [
+            {"text": "five days", "start": 0, "end": 9, "probability": pytest.approx(1, abs=0.01), "source": REFUNDS}
+        ],
+        "citations": [REFUNDS],
         "abstain_reason": None,
         "confidence": pytest.approx(0.99, abs=0.05),
         "sources": [REFUNDS],
@@ -70,13 +79,147 @@ def test_empty_retrieval_abstains_without_a_model_call(documents):
     assert (guard(documents, model=model).invoke("Refunds?")["abstain_reason"], model.prompts) == ("no_documents", [])
 
 
-def test_more_context_than_the_model_takes_is_searched_in_parts():
-    filler = "Nothing to see here. " * 150
-    documents = [Document(filler), Document(filler + REFUNDS.page_content + filler, metadata={"source": "long.md"})]
-    result = guard(documents).invoke("Refunds?")
-    [source] = result["sources"]
-    assert (result["answer"], source.metadata) == ("five days", {"source": "long.md"})
-    assert REFUNDS.page_content in source.page_content
+def test_the_checkers_context_never_limits_the_chains():
+    filler, requests = [Document("Nothing to see here. " * 50)] * 6, []
+    documents = [Document("Refunds are paid by card."), *filler, Document("It takes five days.")]
+    for supported in (None, support_check(FakeModel(reads), min_confidence=0.8)):
+        result = guard(documents, lambda request: requests.append(request) or "five days", supported=supported).invoke(
+            "Refunds?"
+        )
+        assert (result["answer"], result["sources"], requests[-1]["documents"]) == ("five days", documents, documents)
+
+
+def test_a_certificate_of_format_1_keeps_the_halving_that_it_was_earned_with():
+    rag = guard(
+        [Document("Nothing. " * 100), REFUNDS, Document("Nothing. " * 100)],
+        supported=support_check(FakeModel(reads), min_confidence=0.8),
+    )
+    old = rag.certify([f"Refunds{'?' * n}" for n in range(1, 41)], lambda *_: True, max_error=0.95).model_copy(
+        update={"signatures": {}}
+    )
+    again = guard(
+        rag.invoke("Refunds?")["sources"],
+        answerable=rag.answerable,
+        supported=rag.supported,
+        model=None,
+        min_confidence=None,
+        certificate=old,
+    )
+    assert len(again.invoke("Refunds?")["sources"]) == 2
+
+
+CHAT = [("user", "Refunds?"), ("assistant", "Yes, we give them."), ("user", "How long?")]
+
+
+@pytest.mark.parametrize(
+    "asked", [CHAT, {"messages": CHAT, "tenant": "acme"}, {"question": "How long?", "chat_history": CHAT[:2]}]
+)
+def test_a_follow_up_arrives_with_what_came_before(asked):
+    seen, model = {}, FakeModel(lambda _: True)
+
+    def retrieve(query, config):
+        seen.update(query=query, tenant=config["configurable"].get("tenant"))
+        return [Document("It takes five days.", metadata={"title": "Refund policy"})]
+
+    rag = RAGGuard(
+        retriever=retrieve,
+        answer_chain=lambda request: seen.update(request) or "five days",
+        model=model,
+        min_confidence=0.8,
+    )
+    assert rag.invoke(asked)["answer"] == "five days"
+    assert (seen["query"], seen["question"], len(seen["history"])) == ("Refunds?\nHow long?", "How long?", 2)
+    assert seen["tenant"] == ("acme" if "tenant" in asked else None)
+    assert all("Refund policy" in text for text in (seen["context"], *model.prompts))
+
+
+def test_a_rewriter_makes_a_follow_up_stand_alone():
+    requests = []
+    rag = guard(
+        rewriter=lambda request: requests.append(request) or "Refunds?", answer=lambda request: request["question"][:-1]
+    )
+    assert [each["answer"] for each in rag.batch([CHAT, "Refunds?"])] == ["Refunds"] * 2
+    assert ["we give them" in each for each in requests] == [True]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_an_abstention_stays_in_the_chats_history():
+    history = InMemoryChatMessageHistory()
+    chat = RunnableWithMessageHistory(
+        guard(), lambda _: history, input_messages_key="question", history_messages_key="history"
+    )
+    chat.invoke({"question": "Mars?"}, {"configurable": {"session_id": "1"}})
+    assert [each.text for each in history.messages] == ["Mars?", "I don't know."]
+
+
+MIXED = "Refunds take five days. Pigs fly.\n1. Cows sing.\n2. Refunds take five days."
+
+
+def test_unsupported_sentences_can_be_dropped():
+    result = guard(answer=lambda _: AIMessage(MIXED), on_unsupported="drop").invoke("Refunds?")
+    assert result["answer"].text == result["output"] == "Refunds take five days.\n2. Refunds take five days."
+    assert ([each["source"] for each in result["claims"]], result["citations"]) == (
+        [REFUNDS, None, None, REFUNDS],
+        [REFUNDS],
+    )
+    assert (
+        guard(answer=lambda _: "Pigs fly.", on_unsupported="drop").invoke("Refunds?")["abstain_reason"] == "unsupported"
+    )
+    whole = guard(answer=lambda _: MIXED).invoke("Refunds?")
+    assert (whole["abstain_reason"], "Pigs" in repr(whole)) == ("unsupported", False)
+
+
+@pytest.mark.parametrize(("on_unsupported", "shown"), [("drop", 2), ("abstain", 1)])
+def test_sentences_stream_once_they_have_passed(on_unsupported, shown):
+    written = []
+
+    def write(requests):
+        for word in re.findall(r"\S+\s*", MIXED):
+            written.append(word)
+            yield word
+
+    rag = guard(answer=RunnableGenerator(write), on_unsupported=on_unsupported, on_abstain=lambda _: "Ask us.")
+    events = rag.stream_sentences("Refunds?")
+    assert (next(events)["sentence"]["text"], len(written)) == ("Refunds take five days.", 5)
+    *more, last = events
+    assert (1 + len(more), last["result"]) == (shown, rag.invoke("Refunds?"))
+    assert (last["result"]["output"] == "Ask us.") == (on_unsupported == "abstain")
+
+    async def collect():
+        llm = RunnableLambda(lambda request: request["question"]) | FakeListChatModel(responses=[MIXED])
+        return [each async for each in guard(answer=llm, on_unsupported=on_unsupported).astream_sentences("Refunds?")]
+
+    assert len(asyncio.run(collect())) == shown + 1
+
+
+@pytest.mark.parametrize("on_unsupported", ["abstain", "drop"])
+def test_gold_answers_calibrate_and_certify_it(on_unsupported, tmp_path):
+    inputs, spans = cases(700)
+    known = {each["question"]: each for each in inputs}
+    gold = [None if wrong else [each["answer"].upper()[:11], "zzz"] for each, wrong in zip(inputs, spans, strict=True)]
+    generated, questions = [], [*known]
+    live = {
+        "retriever": lambda question: known[question]["context"] if question in known else [],
+        "answer_chain": lambda request: (
+            generated.append(request["question"]) or known.get(request["question"], {}).get("answer")
+        ),
+        "model": FakeModel(lambda _: {True: 0.2, False: 0.8}),  # Unfitted, it would refuse everything.
+    }
+    rag = RAGGuard(**live, min_confidence=0.3, on_unsupported=on_unsupported).fit(questions[:100], gold[:100])
+    results = rag.batch(questions[500:])
+    right = [
+        bool(answers and answers[0].lower() in each["output"].lower())
+        for each, answers in zip(results, gold[500:], strict=True)
+    ]
+    assert np.mean([each["confidence"] for each in results]) == pytest.approx(np.mean(right), abs=0.1)
+    with pytest.raises(CertificationError, match="used for fitting"):
+        rag.certify(questions[:300], gold[:300], max_error=0.2)
+    generated.clear()
+    for max_error in (0.2, 0.25):
+        certificate = rag.certify(questions[100:500], gold[100:500], max_error=max_error)
+    assert (certificate.coverage > 0.4, max(map(generated.count, questions))) == (True, 1)
+    rag.save(tmp_path / "guard.json")
+    assert RAGGuard.load(tmp_path / "guard.json", **live).batch(questions[500:520]) == rag.batch(questions[500:520])
 
 
 def test_failures_are_errors_and_not_abstentions():
@@ -137,7 +280,7 @@ def test_a_failed_fit_changes_neither_check(answers):
     rag = guard()
     with pytest.raises(InputError):
         rag.fit(["Refunds?", "Mars?"], [True, False], answers=answers)
-    assert (rag.answerable.state.fit, rag.supported.state.fit) == (None, None)
+    assert not rag.ledger.fitted
 
 
 def test_a_long_context_is_sent_once_before_the_other_prompts_reuse_it():
@@ -161,7 +304,7 @@ def test_the_guard_is_fitted_and_certified_end_to_end():
     fitting, held_out, traffic = questions(100, 0), questions(900, 1), questions(600, 2)
     rag = guard(model=FakeModel(stated), min_confidence=0.5)
     rag.fit([*fitting], [*fitting.values()], answers=[("five days", right) for right in fitting.values()])
-    assert rag.supported.invoke({"context": "c", "question": "odds 0.5", "answer": "a"})["calibrated"]
+    assert len(rag.supported.ledger.fitted) == 100
     with pytest.raises(CertificationError, match="used for fitting"):
         rag.certify([*fitting], lambda question, _: fitting[question], max_error=0.1)
     certificate = rag.certify([*held_out], lambda question, _: held_out[question], max_error=0.1)

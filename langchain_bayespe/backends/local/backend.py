@@ -79,6 +79,12 @@ class Transformers(ExactBackend):
     async def read(self, prompt: Prompt, labels: tuple[str, ...]) -> Reading:
         return await self._batcher.read(prompt, labels)
 
+    async def can_echo(self) -> bool:
+        return True
+
+    async def echo(self, prompt: Prompt, identity: ModelIdentity) -> Reading:
+        return await self._batcher.read(prompt, ())
+
     async def write(self, request: str, max_tokens: int) -> str:
         return await self._batcher.write(request, max_tokens)
 

@@ -1,11 +1,13 @@
 """From a request's text to tokens."""
 
+from dataclasses import replace
 from functools import lru_cache
 
 from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
 from langchain_bayespe.backends.local.query import Query, Request
 from langchain_bayespe.backends.local.spellings import Spellings, Tokens
+from langchain_bayespe.backends.reading import tokens_of_spans
 from langchain_bayespe.backends.template import ChatTemplate
 from langchain_bayespe.errors import InputTooLongError
 from langchain_bayespe.prompts.prompt import Prompt
@@ -14,7 +16,10 @@ from langchain_bayespe.prompts.prompt import Prompt
 class Encoder:
     """Writes prompts and labels the way that one model reads them."""
 
-    def __init__(self, tokenizer: PreTrainedTokenizerBase, config: PreTrainedConfig) -> None:
+    def __init__(
+        self, tokenizer: PreTrainedTokenizerBase, config: PreTrainedConfig, decoder_start: Tokens = ()
+    ) -> None:
+        self._decoder_start = decoder_start
         self._tokenizer = tokenizer
         self._causal = not config.is_encoder_decoder
         text_config = config.get_text_config() if self._causal else config
@@ -33,21 +38,33 @@ class Encoder:
         return str(self._tokenizer.decode(tokens, skip_special_tokens=True))
 
     def encode(self, request: Request) -> Query:
-        prompt = request.prompt
-        template, tokens = self._template(len(prompt.turns)), self.tokens(prompt)
-        before, lead = (template.openings[-1] + prompt.prefill, prompt.label_lead) if self._causal else ("", "")
-        text, start = template.fill(prompt), template.fixed_chars(prompt)
-        fixed_tokens = self._fixed_tokens(text[:start])
-        query = Query(tokens, fixed_tokens, self._spellings(request.labels, before, lead))
-        if prompt.with_features:
-            first, end = max(fixed_tokens, 0), len(tokens) - self._fixed_tokens(text[start + len(prompt.input) :]) - 1
-            query.input_span = slice(first, max(end, first + 1))
-        length = query.length if self._causal else len(tokens)
+        query = self._echo(request.prompt) if request.prompt.spans else self._ask(request.prompt, request.labels)
+        length = query.length if self._causal else max(len(query.tokens), len(query.reply))
         if length > self._limit:
             raise InputTooLongError(
                 f"The prompt has {length} tokens and this model takes at most {self._limit}. "
                 "Shorten the input, or use fewer demonstrations."
             )
+        return query
+
+    def _echo(self, prompt: Prompt) -> Query:
+        asked = self.tokens(replace(prompt, prefill=""))
+        written = self._tokenizer(prompt.prefill, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+        before = asked if self._causal else self._decoder_start
+        reply = before + tuple(written["input_ids"])
+        spans = tokens_of_spans([*[0] * len(before), *(end for _, end in written["offset_mapping"])], prompt.spans)
+        states = slice(None) if prompt.with_features else None
+        return Query(reply if self._causal else asked, 0, self._spellings((), "", ""), states, reply, spans)
+
+    def _ask(self, prompt: Prompt, labels: tuple[str, ...]) -> Query:
+        template, tokens = self._template(len(prompt.turns)), self.tokens(prompt)
+        before, lead = (template.openings[-1] + prompt.prefill, prompt.label_lead) if self._causal else ("", "")
+        text, start = template.fill(prompt), template.fixed_chars(prompt)
+        fixed_tokens = self._fixed_tokens(text[:start])
+        query = Query(tokens, fixed_tokens, self._spellings(labels, before, lead))
+        if prompt.with_features:
+            first, end = max(fixed_tokens, 0), len(tokens) - self._fixed_tokens(text[start + len(prompt.input) :]) - 1
+            query.input_span = slice(first, max(end, first + 1))
         return query
 
     def decode(self, token: int) -> str:

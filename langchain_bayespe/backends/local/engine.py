@@ -25,13 +25,14 @@ class Engine:
     def __init__(self, loaded: LoadedModel) -> None:
         self.identity = loaded.identity
         self._model = model = loaded.model
-        self._encoder = Encoder(loaded.tokenizer, model.config)
         self._queries: dict[Request, Query] = {}
         self._run_batched: Callable[[list[Query]], None]
         self._batchable_length = math.inf
         if model.config.is_encoder_decoder:
-            self._run_batched = Seq2SeqRunner(model, loaded.tokenizer).run
+            runner = Seq2SeqRunner(model, loaded.tokenizer)
+            self._encoder, self._run_batched = Encoder(loaded.tokenizer, model.config, runner.start), runner.run
         else:
+            self._encoder = Encoder(loaded.tokenizer, model.config)
             self._batchable_length = packable_length(model)
             if self._batchable_length:
                 self._run_batched = PackedRunner(model).run
@@ -93,6 +94,11 @@ class Engine:
         return {}
 
     def _reading(self, query: Query) -> Reading:
+        if query.spans:
+            likelihoods = tuple(tuple(query.logprobs[place][0] for place in span) for span in query.spans)
+            return Reading(
+                (), 1.0, "", usage=Usage(len(query.tokens)), hidden_states=query.hidden_states, likelihoods=likelihoods
+            )
         scores = query.spellings.scores(query.logprobs)
         mass = min(1.0, math.fsum(map(math.exp, scores)))
         # An encoder-decoder's prefill is encoder input, so its reply can't be read on.

@@ -21,6 +21,12 @@ def summarise(input_states: Tensor, answer_state: Tensor) -> bytes:
     return summary.flatten().to("cpu", torch.float16).numpy().tobytes()
 
 
+def summarise_spans(states: Tensor, spans: Sequence[range]) -> bytes:
+    """The mean over each span's tokens."""
+    means = [_unit(states[span.start : span.stop, _OVER_THE_INPUT]).mean(0) for span in spans]
+    return torch.stack(means).flatten().to("cpu", torch.float16).numpy().tobytes()
+
+
 def _unit(states: Tensor) -> Tensor:
     """A few tokens have states hundreds of times as long as the others', which would drown them."""
     return torch.nn.functional.rms_norm(states.float(), states.shape[-1:])

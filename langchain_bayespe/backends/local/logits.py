@@ -9,18 +9,17 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from langchain_bayespe.backends.local.query import Query
-from langchain_bayespe.backends.local.spellings import Tokens
+from langchain_bayespe.backends.local.query import Query, Stem
 from langchain_bayespe.errors import ModelError
 
 _LIKELIEST = 16  # These tokens make up nearly all of the softmax's denominator.
 
-Stems = list[tuple[Query, Tokens]]
+Stems = list[tuple[Query, Stem]]
 
 
 def answer(model: PreTrainedModel, stems: Stems, forward: Callable[[], Tensor]) -> None:
     """Run `forward`, which gives a row of logits for each stem, and write the answers into the queries."""
-    wanted = [query.spellings.next_tokens[stem] for query, stem in stems]
+    wanted = [query.next_tokens(stem) for query, stem in stems]
     rows = [row for row, tokens in enumerate(wanted) for _ in tokens]
     columns = torch.tensor([token for tokens in wanted for token in tokens], dtype=torch.long)
     head: nn.Module = model.get_output_embeddings()  # type: ignore[no-untyped-call]
@@ -37,7 +36,7 @@ def answer(model: PreTrainedModel, stems: Stems, forward: Callable[[], Tensor]) 
     tops, top_tokens = (each.tolist() for each in vocabulary.max(-1))
     for row, (query, stem) in enumerate(stems):
         query.logprobs[stem] = list(islice(values, len(wanted[row])))
-        if not stem:
+        if stem == ():
             query.likeliest_token, query.likeliest_probability = top_tokens[row], math.exp(tops[row])
 
 

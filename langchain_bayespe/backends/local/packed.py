@@ -8,7 +8,7 @@ from transformers import PreTrainedModel
 
 from langchain_bayespe.backends.local import tree_attention
 from langchain_bayespe.backends.local.hardware import rows_per_block, tokens_per_pass
-from langchain_bayespe.backends.local.hidden_states import middle_layers, summarise
+from langchain_bayespe.backends.local.hidden_states import middle_layers, summarise, summarise_spans
 from langchain_bayespe.backends.local.loading import share_weights
 from langchain_bayespe.backends.local.logits import Stems, answer
 from langchain_bayespe.backends.local.prefix_tree import Node, PrefixTree
@@ -72,13 +72,17 @@ class PackedRunner:
             visited.append(child)
             return child
 
-        end = self._tree.root
-        for token in query.tokens:
+        end, echoed = self._tree.root, set(query.unread_places())
+        for place, token in enumerate(query.tokens):
             if self._is_full(plan):
                 break
             end = follow(end, token)
+            if place + 1 in echoed:
+                plan.stems.append((query, place + 1))
+                plan.stem_rows.append(plan.compute(end))
         else:
             if query.awaits_states:
+                plan.compute(end)
                 plan.summarised[query] = [node.slot for node in visited]
             for stem in query.unread_stems():
                 node = end
@@ -110,6 +114,10 @@ class PackedRunner:
         # Kept for every token, since a later input may start with it.
         states = self._store.write(self._model, slots, middle_layers(output.hidden_states), self._tree.slot_count)
         for query, own in plan.summarised.items():
-            query.hidden_states = summarise(states[own[query.input_span or slice(None)]], states[own[-1]])
+            query.hidden_states = (
+                summarise_spans(states[own], query.spans)
+                if query.spans
+                else summarise(states[own[query.input_span or slice(None)]], states[own[-1]])
+            )
         logits: Tensor = output.logits
         return logits[0]

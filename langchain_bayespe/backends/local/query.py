@@ -15,6 +15,9 @@ class Request:
     labels: tuple[str, ...]
 
 
+Stem = Tokens | int
+"""What the model has read when it is asked for a token: the start of a label, or a reply up to this place."""
+
 Outcomes = dict[Request, Reading | Exception]
 
 
@@ -28,8 +31,12 @@ class Query:
     spellings: Spellings
     input_span: slice | None = None
     """Where the input stands among the tokens, if its hidden states are wanted."""
+    reply: Tokens = ()
+    """A reply whose likelihood is wanted. For a causal model it is all of `tokens`."""
+    spans: list[range] = field(default_factory=list)
+    """Where its stretches of interest stand in it."""
     hidden_states: bytes = b""
-    logprobs: dict[Tokens, list[float]] = field(default_factory=dict)
+    logprobs: dict[Stem, list[float]] = field(default_factory=dict)
     """For each stem that has been read, the log-probabilities of the tokens that may follow it."""
     likeliest_token: int = 0
     likeliest_probability: float = 0.0
@@ -45,7 +52,15 @@ class Query:
 
     @property
     def answered(self) -> bool:
-        return len(self.logprobs) == len(self.spellings.next_tokens)
+        unread = self.unread_places() if self.spans else len(self.logprobs) < len(self.spellings.next_tokens)
+        return not (unread or self.awaits_states)
+
+    def next_tokens(self, stem: Stem) -> list[int]:
+        return [self.reply[stem]] if isinstance(stem, int) else self.spellings.next_tokens[stem]
+
+    def unread_places(self) -> list[int]:
+        """The reply's tokens whose probability is still wanted."""
+        return sorted({place for span in self.spans for place in span} - self.logprobs.keys())
 
     def unread_stems(self) -> list[Tokens]:
         """Each comes after the stems that it extends."""

@@ -9,7 +9,8 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from langchain_bayespe.backends.local.hardware import tokens_per_pass
 from langchain_bayespe.backends.local.hidden_states import middle_layers, summarise
-from langchain_bayespe.backends.local.logits import answer
+from langchain_bayespe.backends.local.logits import Stems, answer
+from langchain_bayespe.backends.local.plain import echo
 from langchain_bayespe.backends.local.query import Query
 from langchain_bayespe.backends.local.spellings import Tokens
 
@@ -27,12 +28,16 @@ class Seq2SeqRunner:
         # BART and its kin write special tokens of their own before any text.
         special = set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
         opening = takewhile(special.__contains__, tokenizer(text_target="a")["input_ids"])
-        self._start = (model.generation_config.decoder_start_token_id, *opening)
+        self.start = (model.generation_config.decoder_start_token_id, *opening)
 
     def run(self, queries: list[Query]) -> None:
         """Run one pass, for the first query and others of about its length."""
+        if (first := queries[0]).spans:
+            return echo(
+                self._model, first, input_ids=self._pad([first.tokens]), decoder_input_ids=self._pad([first.reply])
+            )
         rows = self._choose(queries)
-        stems = [(query, stem) for query, branch in rows for stem in branch]
+        stems: Stems = [(query, stem) for query, branch in rows for stem in branch]
         answer(self._model, stems, lambda: self._forward(rows))
 
     def _choose(self, queries: list[Query]) -> Rows:
@@ -53,7 +58,7 @@ class Seq2SeqRunner:
         decoded = self._model(
             encoder_outputs=(encoded.last_hidden_state[sources],),
             attention_mask=mask[sources],
-            decoder_input_ids=self._pad([self._start + branch[-1] for _, branch in rows]),
+            decoder_input_ids=self._pad([self.start + branch[-1] for _, branch in rows]),
             use_cache=False,
             output_hidden_states=wanted,
         )
@@ -61,9 +66,9 @@ class Seq2SeqRunner:
             if query.awaits_states:
                 query.hidden_states = summarise(
                     middle_layers(encoded.hidden_states, sources[row])[query.input_span],
-                    middle_layers(decoded.decoder_hidden_states, row)[len(self._start) - 1],
+                    middle_layers(decoded.decoder_hidden_states, row)[len(self.start) - 1],
                 )
-        places = [(row, len(self._start + stem) - 1) for row, (_, branch) in enumerate(rows) for stem in branch]
+        places = [(row, len(self.start + stem) - 1) for row, (_, branch) in enumerate(rows) for stem in branch]
         logits: Tensor = decoded.logits
         return logits[torch.tensor(places).unbind(1)]
 

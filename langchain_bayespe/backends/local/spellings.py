@@ -27,9 +27,9 @@ class Spellings:
         """For each stem, in depth-first order, the tokens that may follow it."""
         for tokens in sorted(_stems(self._owners).union(self._owners) - {()}):
             self.next_tokens.setdefault(tokens[:-1], []).append(tokens[-1])
-        self.depth = max(map(len, self.next_tokens))
+        self.depth = max(map(len, self.next_tokens), default=0)
 
-    def scores(self, logprobs: Mapping[Tokens, list[float]]) -> tuple[float, ...]:
+    def scores(self, logprobs: Mapping[Tokens | int, list[float]]) -> tuple[float, ...]:
         """Each label's log-probability, given those of `next_tokens`."""
         reached: dict[Tokens, float] = {(): 0.0}
         for stem, next_tokens in self.next_tokens.items():

@@ -3,6 +3,7 @@
 import copy
 from abc import abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self, TypeVar
@@ -12,12 +13,12 @@ from langchain_core.rate_limiters import BaseRateLimiter, InMemoryRateLimiter
 
 from langchain_bayespe.backends.base import Backend
 from langchain_bayespe.backends.identity import ModelIdentity
-from langchain_bayespe.backends.reading import Reading
+from langchain_bayespe.backends.reading import Reading, Usage, tokens_of_spans
 from langchain_bayespe.backends.remote.limiter import Limiter, Limits, Request
 from langchain_bayespe.backends.remote.samples import count_votes, read_sample
 from langchain_bayespe.backends.remote.tokens import Question, Reply
 from langchain_bayespe.backends.remote.top_tokens import read_top_tokens
-from langchain_bayespe.errors import ConfigurationError
+from langchain_bayespe.errors import ConfigurationError, ModelError, RequestRefusedError
 from langchain_bayespe.prompts.prompt import Prompt
 from langchain_bayespe.running.loop import PerProcess, together
 from langchain_bayespe.task.labels import start_alike
@@ -142,6 +143,30 @@ class RemoteBackend(Backend):
             lambda question: self._send(partial(self.next_tokens, question=question)),
             Question(identity, prompt, labels),
         )
+
+    async def can_echo(self) -> bool:
+        async def try_out() -> bool:
+            with suppress(RequestRefusedError):
+                return identity.continues and bool(await self._send(partial(self.read_back, question=hello)))
+            return False
+
+        identity = await self.connection.identity()
+        hello = Question(identity, Prompt(("Hello",), "Hello there"))
+        return await self.connection.once(("can echo", identity), try_out)
+
+    async def echo(self, prompt: Prompt, identity: ModelIdentity) -> Reading:
+        if not (tokens := await self._send(partial(self.read_back, question=Question(identity, prompt)))):
+            raise ModelError(
+                "The server no longer gives the log-probabilities of a prompt, which the member 'likelihood' needs. "
+                "Start TGI with --enable-prefill-logprobs, or fit again."
+            )
+        spans = tokens_of_spans([end for end, _ in tokens], prompt.spans)
+        likelihoods = tuple(tuple(tokens[place][1] for place in span) for span in spans)
+        return Reading((), 1.0, "", usage=Usage(len(tokens), 1), likelihoods=likelihoods)
+
+    async def read_back(self, url: str, question: Question) -> list[tuple[int, float]]:
+        """One attempt at each prompt token's end, counted from the prefill's start, and its log-probability."""
+        return []
 
     async def needs_codes(self, labels: tuple[str, ...]) -> bool:
         foreign = [label for label in labels if not label.isascii()]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
+from itertools import accumulate
 from typing import Any, Literal, get_args
 
 from pydantic import SecretStr
@@ -224,6 +225,20 @@ class OpenAICompatible(ServerBackend):
         if question.model.continues and (top := positions[0].top):
             return Reply([Position(top[0][0], top)], usage)
         return Reply(after_thinking(positions) if self._dialect.thinks else positions, usage)
+
+    async def read_back(self, url: str, question: Question) -> list[tuple[int, float]]:
+        if self._kind != "vllm":
+            return []
+        body = {"model": question.model.name, "max_tokens": 1, "prompt_logprobs": 0} | self._conversation(question)
+        answer, _ = await self._post(url, "/chat/completions", {**body, **(self.extra_body or {})})
+        tokens = [next(iter(each.values())) for each in answer.get("prompt_logprobs") or () if each]
+        # Tokens may be decoded without their spaces, so the other characters are counted, back from the end.
+        ends = [0, *(found.end() for found in re.finditer(r"\S", question.prompt.prefill))]
+        read = [*accumulate(len("".join((each["decoded_token"] or "").split())) for each in tokens)]
+        return [
+            (ends[max(len(ends) - 1 - read[-1] + count, 0)], token["logprob"])
+            for count, token in zip(read, tokens, strict=True)
+        ]
 
     async def _write(self, url: str, question: Question, max_tokens: int) -> str:
         body = {"model": question.model.name, "messages": question.prompt.messages} | self._dialect.fields(

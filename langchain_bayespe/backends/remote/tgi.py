@@ -2,10 +2,11 @@
 
 import asyncio
 import re
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cache, partial
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
@@ -184,6 +185,21 @@ class TGI(ServerBackend):
             return Reply([position], Usage(int(headers.get("x-prompt-tokens", 0)), 1))
         except (LookupError, TypeError, AttributeError, ValueError) as error:
             raise _not_tgi(url) from error
+
+    async def read_back(self, url: str, question: Question) -> list[tuple[int, float]]:
+        text, parameters = (
+            self._templated(question),
+            {"details": True, "decoder_input_details": True, "max_new_tokens": 1},
+        )
+        output, _ = await self._generate(url, text, parameters)
+        if not (prefill := (output.get("details") or {}).get("prefill")):
+            return []
+        # Decoded alone, tokens lose spaces and parts of characters, so their places are asked for. They are in bytes.
+        placed, _ = await self._post(url, "//tokenize", {"inputs": text})
+        reply = question.prompt.prefill
+        stops = [*accumulate((len(each.encode()) for each in reply), initial=len(text.encode()) - len(reply.encode()))]
+        pairs = zip(reversed(placed), reversed(prefill), strict=False)
+        return [(bisect_left(stops, place["stop"]), token["logprob"] or 0.0) for place, token in pairs][::-1]
 
     async def _ping(self, url: str) -> object:
         return await others_may_answer(partial(self._generate, text="Hello", parameters={"max_new_tokens": 1}), url)

@@ -10,8 +10,9 @@ from typing import Any
 from langchain_core.documents import Document
 from langchain_core.runnables import Runnable
 
+from langchain_bayespe.claims.splitting import split_answer
 from langchain_bayespe.guarantee.signatures import Probe, Signature, describe, probe
-from langchain_bayespe.guards.passages import answer_text, chain_request, with_text
+from langchain_bayespe.guards.rag.questions import Asked, answer_in, as_documents
 
 _QUESTIONS = ("How long does it take?", "What does the new plan cost, and why?", "Who should I ask for help?")
 _PASSAGE = Document("The ferry takes five hours. Since May, a ticket costs 12 crowns, because fuel has become dearer.")
@@ -23,7 +24,7 @@ def sign_retriever(retriever: Runnable[Any, Any]) -> Signature:
     """By its settings, and the documents that it finds."""
 
     def found(question: str) -> list[str]:
-        return [document.page_content for document in with_text(retriever.invoke(question))]
+        return [document.page_content for document in as_documents(retriever.invoke(question))]
 
     return describe(retriever).model_copy(update={"probes": tuple(probe(partial(found, each)) for each in _QUESTIONS)})
 
@@ -45,4 +46,4 @@ class ChainSigner:
         return described.model_copy(update={"probes": self._probes[described]})
 
     def _answer(self, question: str) -> list[str]:
-        return [answer_text(self._chain.invoke(chain_request({"question": question}, [_PASSAGE])))]
+        return [split_answer(answer_in(self._chain.invoke(Asked.parse(question).for_chain([_PASSAGE]))))[0].strip()]

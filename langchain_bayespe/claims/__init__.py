@@ -1,0 +1,1 @@
+"""Checking each claim of an answer against passages."""

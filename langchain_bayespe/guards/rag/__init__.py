@@ -1,0 +1,1 @@
+"""A RAG chain that says "I don't know"."""
