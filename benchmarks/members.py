@@ -55,6 +55,7 @@ def accepted_table(arguments, columns: dict[str, tuple]) -> None:
                     classifier.fit(*task.rows(labelled), max_error=MAX_ERROR)
                 outcomes[draw, column] = outcome(task, classifier, test)
         table.append([task.name, *outcomes.mean(axis=0)[:, 0]])
+        print(*table[-1], flush=True)
         totals += outcomes.sum(axis=0)
     print_table(["Accepted", *columns], [*with_mean(table), ["Wrong, of those", *totals[:, 1] / totals[:, 0]]])
 
@@ -62,8 +63,8 @@ def accepted_table(arguments, columns: dict[str, tuple]) -> None:
 def local(arguments) -> None:
     model, embeddings = Transformers(arguments.model), {"embeddings": RememberedEmbeddings()}
     columns = {
-        "Prompts alone": (model, {"members": ["prompts"]}),
         "Default": (model, {}),
+        "Prompts alone": (model, {"members": ["prompts"]}),
         "With embeddings": (model, embeddings),
         "No model": (None, embeddings),
     }
@@ -197,7 +198,7 @@ if __name__ == "__main__":
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--tasks", nargs="+", choices=WORDS | MORE_WORDS)
     parser.add_argument("--model", default=SMALL)
-    parser.add_argument("--draws", type=int, default=5)
+    parser.add_argument("--draws", type=int, default=1)
     arguments = parser.parse_args()
     for part in arguments.parts:
         parts[part](arguments)

@@ -44,6 +44,11 @@ _NAMES_BY_MODULE = {
     "guards.rag.guard": ["RAGGuard"],
     "guards.rag.turn": ["RAGResult"],
     "guards.relevance": ["RelevanceFilter"],
+    "tagger": ["BayesPETagger", "TagPrediction"],
+    "evaluation.comparison": ["Comparison", "compare"],
+    "evaluation.rates": ["Rate", "estimate_rate"],
+    "review.queue": ["ReviewQueue"],
+    "review.store": ["Review"],
     "claims.check": ["Claim", "ClaimCheck", "ClaimResult"],
     "task.prediction": ["Prediction"],
 }
@@ -90,6 +95,11 @@ if TYPE_CHECKING:
     from langchain_bayespe.guards.rag.turn import RAGResult
     from langchain_bayespe.guards.relevance import RelevanceFilter
     from langchain_bayespe.task.prediction import Prediction
+    from langchain_bayespe.tagger import BayesPETagger, TagPrediction
+    from langchain_bayespe.evaluation.comparison import Comparison, compare
+    from langchain_bayespe.evaluation.rates import Rate, estimate_rate
+    from langchain_bayespe.review.queue import ReviewQueue
+    from langchain_bayespe.review.store import Review
 else:
     # `import *` leaves out the names that need an extra.
     __all__ = [

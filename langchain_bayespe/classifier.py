@@ -1,5 +1,6 @@
 """The Runnable that joins the parts."""
 
+from langchain_bayespe.stats.features import Vectors
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from os import PathLike
@@ -38,10 +39,10 @@ from langchain_bayespe.stats.features import unit_length
 from langchain_bayespe.stats.stored import KEEP_ARRAYS
 from langchain_bayespe.task.answers import Answers, Gate
 from langchain_bayespe.task.inputs import ClassifierInput, is_blank, text_id, to_texts
-from langchain_bayespe.task.labels import as_given
+from langchain_bayespe.task.labels import as_given, relabel
 from langchain_bayespe.task.prediction import Prediction
 from langchain_bayespe.task.rows import Rows
-from langchain_bayespe.task.task import Task
+from langchain_bayespe.task.task import NO_LABEL, Task
 
 Inputs = Iterable[ClassifierInput]
 
@@ -161,6 +162,7 @@ class BayesPEClassifier(Certifiable[ClassifierInput, Prediction], ClassifierSett
         max_error: MaxError,
         confidence_level: float = 0.9,
         groups: Iterable[Any] | None = None,
+        tolerance: int | None = None,
     ) -> Certificate:
         """Set the threshold so that at most `max_error` of the accepted answers are wrong.
 
@@ -170,6 +172,8 @@ class BayesPEClassifier(Certifiable[ClassifierInput, Prediction], ClassifierSett
             max_error: One target, or `{label: target}` for every label (`None`: never accept it).
             confidence_level: The probability, over the draw of the rows, that the promise holds.
             groups: Each row's thread or customer. The rows of a group count as one draw from traffic.
+            tolerance: On a scale, how many steps an answer may be off without being an error. It becomes the
+                classifier's setting.
 
         Returns:
             The certificate, which is also kept as `.certificate`.
@@ -178,7 +182,8 @@ class BayesPEClassifier(Certifiable[ClassifierInput, Prediction], ClassifierSett
             CertificationError: The rows were used before, or no threshold qualifies. The message says
                 how many more rows, or which target, would do.
         """
-        return self._certify(self.parse_rows(inputs, as_list(labels), groups), max_error, confidence_level)
+        serving = {} if tolerance is None else {"tolerance": tolerance}
+        return self._certify(self.parse_rows(inputs, as_list(labels), groups), max_error, confidence_level, **serving)
 
     def route(self, branches: Mapping[Any, Any], *, on_abstain: Any = None) -> Runnable[Any, Any]:
         """A chain that hands each input, unchanged, to its label's runnable, or to `on_abstain`."""
@@ -400,13 +405,10 @@ class BayesPEClassifier(Certifiable[ClassifierInput, Prediction], ClassifierSett
         served, _ = loop.run(serve(self.ensemble, rows.texts, [LABELLED] * len(rows), stop_on_error=True))
         return served.answers, rows.y
 
-    def describe_rows(self, rows: Rows) -> tuple[Floats, Floats]:
-        ensemble = loop.run(fitting.ready(self.ensemble))
-        recording = loop.run(ensemble.record(rows.texts))
-        scores = recording.scores - recording.scores.mean(axis=2, keepdims=True)
-        described = recording.members.get("embeddings" if scores.size or self.embeddings else "words")
-        points = unit_length(described.rows) if described else scores.reshape(len(rows), -1)
-        return replay(ensemble.policy, as_fitted(ensemble, recording)).probabilities, points
+    def describe_rows(self, rows: Rows) -> tuple[Floats | None, Vectors]:
+        ensemble = self.ensemble
+        probabilities = self.answer_rows(rows)[0].probabilities if ensemble.fit and ensemble.fit.is_labelled else None
+        return probabilities, loop.run(ensemble.locate(rows.texts))
 
     @property
     def labelled_ids(self) -> frozenset[str]:
@@ -421,6 +423,19 @@ class BayesPEClassifier(Certifiable[ClassifierInput, Prediction], ClassifierSett
         twin._update(fit=fit, ledger=self.ledger.with_fitted(rows))
         return twin
 
+    def _with_labels(self, renamed: Mapping[Any, Any], added: Mapping[Any, str]) -> Self:
+        labels, places = relabel(self.task.labels, renamed, added)
+        if self.ordered and len(labels) > max(places) + 1:
+            raise ConfigurationError("A new step has no place on the scale. Pass a classifier that has all its labels.")
+        mix, shown = self.label_mix, self.demonstrations
+        pool = shown and tuple(each.model_copy(update={"label": places[each.label]}) for each in shown.pool)
+        return self._unfitted(
+            labels=labels,
+            class_prior=np.bincount(places, mix).tolist() if mix and len(labels) == max(places) + 1 else None,
+            abstain_on=[labels[places[index]].value for index in self._abstain_on],
+            demonstrations=shown and shown.model_copy(update={"pool": pool}),
+        )
+
     def _copy(self) -> Self:
         self._derived  # noqa: B018 (derived once here, and not by every copy)
         return self.model_copy()
@@ -431,7 +446,7 @@ class BayesPEClassifier(Certifiable[ClassifierInput, Prediction], ClassifierSett
         return twin
 
     def _adopt(self, copy: Self) -> None:
-        self.state = copy.state
+        self.__dict__.update(state=copy.state, tolerance=copy.tolerance)
 
     def _issue(self, certificate: Certificate | None) -> None:
         self._update(certificate=certificate)
@@ -442,12 +457,13 @@ class BayesPEClassifier(Certifiable[ClassifierInput, Prediction], ClassifierSett
     def _update(self, **changes: Any) -> None:
         self.state = self.state.model_copy(update=changes)
 
-    def _shortlist_cutoffs(self, answers: Answers, y: Indices, certificate: Certificate) -> dict[str, float]:
+    def _certificate_details(self, answers: Answers, y: Indices, certificate: Certificate) -> dict[str, Any]:
         accepted = certificate.gate(self.floor).accepts(answers.only_familiar().choice, answers.confidence)
         coverage = 1 - certificate.max_error
-        return {
-            "candidate_cutoff": conformal_cutoff(answers.probabilities, y, coverage),
-            "abstention_cutoff": abstention_cutoff(answers.probabilities, y, accepted, coverage),
+        known = answers.with_known_truth(y)
+        return super()._certificate_details(answers, y, certificate) | {
+            "candidate_cutoff": conformal_cutoff(*known, coverage),
+            "abstention_cutoff": abstention_cutoff(*known, accepted[y != NO_LABEL], coverage),
         }
 
     def _tool_description(self) -> str:

@@ -1,9 +1,21 @@
 """The errors that this library raises."""
 
 import errno
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
+
+
+spelling: ContextVar[Callable[[str, object], str] | None] = ContextVar("spelling", default=None)
+"""How an interface other than Python's writes an argument and its value."""
+
+
+def argument(name: str, value: object = ...) -> str:
+    """An argument for a message, as the user would write it."""
+    if spell := spelling.get():
+        return spell(name, value)
+    return f"{name}=" + ("" if value is ... else f'"{value}"' if isinstance(value, str) else f"{value:g}" if isinstance(value, float) else repr(value))
 
 
 class BayesPEError(Exception):

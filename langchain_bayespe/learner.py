@@ -41,6 +41,9 @@ class Binding(Value):
     variants: tuple[Variant, ...]
     signatures: dict[str, tuple[float, ...]]
 
+    fields: tuple[str, ...] | None = None
+    """The named fields of the fitting inputs."""
+
 
 class Learnt(NamedTuple, Generic[Pool]):
     binding: Binding
@@ -130,7 +133,7 @@ class Learner(Certifiable[Input, Output], Generic[Input, Output, Pool]):
     @classmethod
     def restore(cls, stored: dict[str, Any], *, selector: Any = None, **live: Any) -> Self:
         """From its part of a saved file."""
-        restored = cls(**stored["settings"], **live)
+        restored = cls(**cls._arguments(stored["settings"]), **live)
         learnt, certificate = stored["learnt"], stored["certificate"]
         restored._state = _State(
             learnt
@@ -151,6 +154,10 @@ class Learner(Certifiable[Input, Output], Generic[Input, Output, Pool]):
     def _settings(self) -> dict[str, Any]:
         """The arguments that a fit depends on."""
         return {"members": self._wanted}
+
+    @classmethod
+    def _arguments(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        return settings
 
     @abstractmethod
     async def _variants(self, backend: Backend) -> tuple[Variant, ...]: ...
@@ -220,6 +227,7 @@ class Learner(Certifiable[Input, Output], Generic[Input, Output, Pool]):
             binding, members = await self._bind()
             if not rows:
                 return binding, self._unfitted_pool(members)
+            binding = binding.model_copy(update={"fields": rows.fields})
             return binding, await self._fitted_pool(await self._prompter(binding), members, rows)
 
         with renumbering(rows.positions):

@@ -18,7 +18,7 @@ from langchain_bayespe.ensemble.ensemble import Ensemble
 from langchain_bayespe.ensemble.members import PROMPTS, members_at_hand
 from langchain_bayespe.ensemble.members.base import Resources
 from langchain_bayespe.ensemble.state import Fit, Serving, Setup
-from langchain_bayespe.errors import ConfigurationError
+from langchain_bayespe.errors import ConfigurationError, argument
 from langchain_bayespe.guarantee.certificate import Certificate
 from langchain_bayespe.guarantee.ledger import Ledger
 from langchain_bayespe.guarantee.signatures import Signature, probe
@@ -92,6 +92,12 @@ class ClassifierSettings(RunnableSerializable[ClassifierInput, Prediction]):
 
     abstain_on: Any = None
     """Labels that are never accepted, such as `["other"]`."""
+
+    ordered: bool = False
+    """Whether the labels are the steps of a scale, in their order."""
+
+    tolerance: int = Field(default=0, ge=0)
+    """On a scale, how many steps an answer may be off and still count as right."""
 
     requires: tuple[str, ...] = ()
     """Named fields that every input must have. One that lacks any, or leaves it blank, raises `InputError`."""
@@ -176,6 +182,8 @@ class ClassifierSettings(RunnableSerializable[ClassifierInput, Prediction]):
             raise ConfigurationError(f'embeddings= needs method="calibrated"; got {self.method!r}.')
         if self.method != "calibrated" and (self.model is None or set(self.members or ()) - {PROMPTS}):
             raise ConfigurationError(f'Members other than the prompts need method="calibrated"; got {self.method!r}.')
+        if self.tolerance and not self.ordered:
+            raise ConfigurationError(f"{argument('tolerance')} counts steps on a scale, so it needs {argument('ordered', True)}.")
         if self.example_selector is not None and self.demonstrations is None:
             raise ConfigurationError("Pass an example selector through with_demonstrations(selector=...).")
         if not (self.instructions or isinstance(self._derived.ensemble.backend, NoModel)):
@@ -203,6 +211,7 @@ class ClassifierSettings(RunnableSerializable[ClassifierInput, Prediction]):
             contextual_calibration=self.contextual_calibration,
             demonstrations=self.demonstrations,
             members=self.members and tuple(sorted(set(self.members))),
+            ordered=self.ordered,
         )
         serving = Serving(
             max_prompts=self.max_prompts,
@@ -211,6 +220,7 @@ class ClassifierSettings(RunnableSerializable[ClassifierInput, Prediction]):
             min_confidence=self.min_confidence,
             abstain_on=_label_indices(task, self.abstain_on),
             requires=self.requires,
+            tolerance=self.tolerance,
         )
         wanted = self.members if self.method == "calibrated" else [PROMPTS]
         members = members_at_hand(Resources(self.model, self.embeddings), wanted)

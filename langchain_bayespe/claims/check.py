@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
 from os import PathLike
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, NotRequired, Self
 
 import numpy as np
 from langchain_core.documents import Document
@@ -30,7 +30,7 @@ from langchain_bayespe.stats.arrays import Indices
 from langchain_bayespe.stats.claims import ClaimEvidence, ClaimPool, ClaimTruth, fit_claim_pool
 from langchain_bayespe.task.answers import Answers, Gate
 from langchain_bayespe.task.rows import Rows
-from langchain_bayespe.task.task import RIGHT_OR_WRONG, Task
+from langchain_bayespe.task.task import NO_LABEL, RIGHT_OR_WRONG, Task
 
 _INSTRUCTIONS = ("Does the context support this answer?", "Can we conclude from the context that the answer is true?")
 _TASK = replace(RIGHT_OR_WRONG, fields=("question", "context", "answer"))
@@ -70,6 +70,9 @@ class ClaimResult(TypedDict):
 
     calls: int
     """The requests that it takes, whether or not they were cached."""
+
+    version: NotRequired[str]
+    """Names the fit, the settings and the threshold that answered."""
 
 
 class Assessment(NamedTuple):
@@ -199,6 +202,13 @@ class ClaimCheck(Learner[Mapping[str, Any], ClaimResult, ClaimPool]):
     def task(self) -> Task:
         return _TASK
 
+    @property
+    def passing_gate(self) -> Gate:
+        return self.gate if self.has_threshold else Gate((_LIKELIER_THAN_NOT,) * 2)
+
+    def answer_of(self, result: Mapping[str, Any]) -> Any:
+        return result["supported"]
+
     def _tool_arguments(self) -> dict[str, Any]:
         return {"question": str, "context": str | list[str], "answer": str}
 
@@ -210,14 +220,14 @@ class ClaimCheck(Learner[Mapping[str, Any], ClaimResult, ClaimPool]):
     ) -> Rows:
         """A row's target is, for each claim, 1 if it is supported, 0 if not, and NaN if that is unknown."""
         inputs = as_list(inputs)
-        truths = [True] * len(inputs) if truths is None else as_list(truths)
+        known, truths = truths is not None, [True] * len(inputs) if truths is None else as_list(truths)
         if len(truths) != len(inputs):
             raise InputError(f"There are {len(inputs)} inputs but {len(truths)} verdicts. Give one an input.")
         shown, targets = [], []
         for row, (given, truth) in enumerate(zip(inputs, truths, strict=True)):
             try:
                 case = Case.parse(given)
-                targets.append(_claim_labels(case, truth))
+                targets.append(_claim_labels(case, truth) if known else None)
             except InputError as error:
                 raise at_row(error, row) from None
             shown.append({"question": case.question, "context": case.passages.text, "answer": case.answer})
@@ -226,13 +236,12 @@ class ClaimCheck(Learner[Mapping[str, Any], ClaimResult, ClaimPool]):
     def answer_rows(self, rows: Rows) -> tuple[Answers, Indices]:
         found = loop.run(self.assess(rows.originals))
         results = [_result(each, Gate((0.0, 0.0))) for each in found]
-        return Answers.read(results, _TASK.values), np.array(
-            [each != [1] * len(each) for each in rows.targets], np.intp
-        )
+        y = [NO_LABEL if each is None else each != [1] * len(each) for each in rows.targets]
+        return Answers.read(results, _TASK.values), np.array(y, dtype=np.intp)
 
     def _respond(self, inputs: list[Mapping[str, Any]], configs: list[RunnableConfig], gate: Gate) -> Steps[list[Any]]:
         found = yield from on_loop(self.assess(inputs, configs))
-        gate = gate if self.has_threshold else Gate((_LIKELIER_THAN_NOT,) * 2)
+        gate = gate if self.has_threshold else self.passing_gate
         return [each if isinstance(each, Exception) else _result(each, gate) for each in found]
 
     async def assess(

@@ -4,6 +4,8 @@ Measures are centred and scaled by fixed numbers, so that the priors make an unf
 absent leaves the others right. A claim's measures never depend on later claims, so that it can be streamed.
 """
 
+from itertools import pairwise
+from langchain_bayespe.claims.passages import words
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
@@ -19,12 +21,21 @@ from langchain_bayespe.stats.stacking import Belief
 BIAS = Belief(2.5, 1.5)
 PRIORS = {
     "prompts": [Belief(1.0, 1.0)],
-    "words": [Belief(-0.4, 0.3)] * 5,
-    "likelihood": [Belief(0.3, 0.3)] * 3,
+    "words": [Belief(-2.0, 1.0), Belief(-2.0, 1.0), Belief(-2.5, 1.0), Belief(-2.0, 0.7)],
+    "likelihood": [Belief(0.1, 0.3), Belief(0.7, 0.4), Belief(-0.3, 0.3)],
     "embeddings": [Belief(0.2, 0.3)],
 }
 _STATES = Traits(penalty=1.0, standardised=True)
 _MAX_LOG_ODDS = 8.0
+_SURPRISE = 4.0
+# What an English answer says about itself and its sources claims nothing.
+_FRAMING = frozenset(
+    words(
+        "according above answer based below brief cannot clear contain context directly document else enough "
+        "explicitly following further given help helps helpful here hope however information know let mention "
+        "necessary note passage please provide question source specific states step steps sure text therefore unable"
+    )
+)
 
 
 async def weigh(
@@ -51,10 +62,24 @@ async def weigh(
 
 
 def _new_words(case: Case, statement: str) -> list[float]:
-    own, known = words(statement), case.passages.sentences_with.keys() | words(case.question)
-    new = [word for word in own if word not in known]
-    return [(len(new) / max(len(own), 1) - 0.15) / 0.15] + [0.0] * 4
+    """The shares of new words, of new long words and of new pairs of words, and whether a number is new."""
+    passages, asked, own = case.passages, words(case.question), words(statement)
+    new = [word for word in own if not (word in passages.sentences_with or word in asked or word in _FRAMING)]
+    pairs = [*pairwise(own)]
+    new_pairs = sum(_FRAMING.isdisjoint(pair) and pair not in passages.word_pairs for pair in set(pairs) - {*pairwise(asked)})
+    return [
+        len(new) / max(len(own), 1) - 0.15,
+        sum(map(_is_long, new)) / (sum(map(_is_long, own)) + 1) - 0.15,
+        new_pairs / (len(pairs) + 1) - 0.35,
+        any(word[0].isdigit() and len(word) > 1 for word in new),
+    ]
+
+
+def _is_long(word: str) -> bool:
+    return len(word) > 3 or not (word.isalpha() and word.isascii())
 
 
 def _likelihood(after: Floats, without: Floats) -> list[float]:
-    return [0.0] * 3
+    """How likely its tokens are after the passages, how much those add, and how many tokens they leave surprising."""
+    gain = np.clip(after - without, -_SURPRISE, _SURPRISE)
+    return [max(after.mean(), -_SURPRISE) + 1.3, gain.mean() - 0.7, np.log1p(np.sum((after < -_SURPRISE) & (gain < 1))) - 0.7]

@@ -1,5 +1,7 @@
 """A classifier's settings and fit at one moment."""
 
+from langchain_bayespe.task.labels import Label
+from langchain_bayespe.ensemble.members.words import Words
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -22,7 +24,7 @@ from langchain_bayespe.prompts.demonstrations import select
 from langchain_bayespe.prompts.variants import Variant, build_variants, count_variants
 from langchain_bayespe.stats import Policy
 from langchain_bayespe.stats.arrays import Floats
-from langchain_bayespe.stats.features import Features
+from langchain_bayespe.stats.features import Features, Vectors
 from langchain_bayespe.task.task import Task
 
 # Signatures from other hardware differ by less than this.
@@ -65,7 +67,7 @@ class Ensemble:
     def task(self) -> Task:
         sources = (self.fit, self.setup.demonstrations)
         fields = next((source.fields for source in sources if source and source.fields is not None), None)
-        return Task(self.setup.labels, fields, self.serving.requires)
+        return Task(self.setup.labels, fields, self.serving.requires, self.setup.ordered, self.serving.tolerance)
 
     @cached_property
     def examples(self) -> Examples:
@@ -119,13 +121,27 @@ class Ensemble:
         recording = await (await self.prompter(self.members)).record(texts, readable=self.uses_scores)
         return replace(recording, members={**(await self.describe(texts) if texts else {}), **recording.members})
 
+    async def locate(self, texts: Sequence[str]) -> Vectors:
+        """For each text a point that lies near those of similar texts, from the member that tells that best."""
+        best = max([*self.members.values(), Words()], key=lambda member: member.traits.judges_familiarity)
+        if isinstance(best, TextMember):
+            return await best.features(texts)
+        prompter = await self.prompter([best.name])
+        recording = await replace(prompter, variants=prompter.variants[:1]).record(texts, readable=False)
+        return recording.members[best.name].rows
+
     async def describe(self, texts: Sequence[str]) -> dict[str, Features]:
         """The features that take no call to the language model."""
-        names = [": ".join(filter(None, (label.words, label.description))) for label in self.setup.labels]
-        return {
-            name: Features(await member.features(texts), await member.features(names), member.traits)
-            for name, member in self.text_members.items()
-        }
+        return await describe(self.text_members, self.setup.labels, texts)
+
+
+async def describe(members: Mapping[str, TextMember], labels: Sequence[Label], texts: Sequence[str]) -> dict[str, Features]:
+    """Each member's features of the texts, and of the labels' names."""
+    names = [": ".join(filter(None, (label.words, label.description))) for label in labels]
+    return {
+        name: Features(await member.features(texts), await member.features(names), member.traits)
+        for name, member in members.items()
+    }
 
 
 async def connect(

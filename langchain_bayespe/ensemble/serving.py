@@ -88,7 +88,7 @@ async def predict(
         gate = gate._replace(refuses_unfamiliar=True)
     calibrated = bool(ensemble.fit and ensemble.fit.is_labelled)
     predictions = to_predictions(
-        answers, ensemble.task.values, gate, disagreement=disagreement, label_mass=label_mass, calibrated=calibrated
+        answers, ensemble.task, gate, disagreement=disagreement, label_mass=label_mass, calibrated=calibrated
     )
     return [failures.get(row, prediction) for row, prediction in enumerate(predictions)]
 
@@ -146,4 +146,5 @@ async def serve(
     async with prompter.scorer:
         results = await for_each(len(texts), answer, window=window, stop_on_error=stop_on_error)
     failures = {row: result for row, result in enumerate(results) if result}
-    return Served.of(everything, masses, calls), failures
+    served = Served.of(everything, masses, calls)
+    return served._replace(answers=served.answers.decided_for(ensemble.task)), failures

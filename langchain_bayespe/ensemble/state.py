@@ -27,6 +27,8 @@ class Setup(Value):
     members: tuple[str, ...] | None = None
     """`None` for all that are at hand."""
 
+    ordered: bool = False
+
 
 class Serving(Value):
     """The settings that can change without a new fit, though not under a certificate."""
@@ -37,6 +39,7 @@ class Serving(Value):
     min_confidence: float | None
     abstain_on: tuple[int, ...] = ()
     requires: tuple[str, ...] = ()
+    tolerance: int = 0
 
     def policy(self, combiner: Combiner) -> Policy:
         return combiner.policy(max_prompts=self.max_prompts, class_prior=self.class_prior, early_stop=self.early_stop)

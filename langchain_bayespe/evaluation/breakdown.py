@@ -48,8 +48,8 @@ class WeightedPrompt(Value):
 def errors_by_label(answers: Answers, y: Indices, labels: Sequence[Any]) -> list[LabelErrors]:
     """One entry for each label, in their order."""
     wrong = np.zeros((len(labels), len(labels)), dtype=int)
-    probabilities, y = answers.with_known_truth(y)
-    np.add.at(wrong, (y, probabilities.argmax(axis=1)), 1)
+    given = np.where(answers.answered, answers.choice, answers.probabilities.argmax(axis=1))
+    np.add.at(wrong, (y[y != NO_LABEL], np.where(answers.correct(y), y, given)[y != NO_LABEL]), 1)
     totals = wrong.sum(axis=1)
     np.fill_diagonal(wrong, 0)
     return [
@@ -66,7 +66,7 @@ def confident_mistakes(answers: Answers, y: Indices, texts: Sequence[str], label
     return [
         Mistake(
             row=row,
-            text=_excerpt(texts[row]),
+            text=excerpt(texts[row]),
             label=labels[y[row]],
             answer=labels[answers.choice[row]],
             confidence=answers.confidence[row],
@@ -75,5 +75,5 @@ def confident_mistakes(answers: Answers, y: Indices, texts: Sequence[str], label
     ]
 
 
-def _excerpt(text: str) -> str:
+def excerpt(text: str) -> str:
     return text if len(text) <= _EXCERPT_CHARS else text[:_EXCERPT_CHARS] + "…"

@@ -1,156 +1,155 @@
-"""What a classifier, a cascade or a guard answers on held-out rows, and what its baselines do."""
+"""Whether a new version is better than the old one."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import singledispatch
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
-from langchain_bayespe.classifier import BayesPEClassifier
-from langchain_bayespe.errors import InputError, renumbering
-from langchain_bayespe.evaluation import curves, methods
-from langchain_bayespe.evaluation.breakdown import WeightedPrompt
-from langchain_bayespe.evaluation.folds import join, split
-from langchain_bayespe.evaluation.methods import Combined, Scored
-from langchain_bayespe.evaluation.self_assessment import self_assessed
+from langchain_bayespe.display import Result, Table, wrap
+from langchain_bayespe.errors import ConfigurationError, InputError
+from langchain_bayespe.evaluation.breakdown import excerpt
 from langchain_bayespe.guarantee.certifiable import Certifiable
-from langchain_bayespe.guards.cascade import Cascade
-from langchain_bayespe.running import loop
-from langchain_bayespe.stats import Method
-from langchain_bayespe.stats.arrays import Indices
-from langchain_bayespe.task.answers import Answers
+from langchain_bayespe.running.lists import as_list
+from langchain_bayespe.stats.arguments import check_share
+from langchain_bayespe.stats.paired import sign_flip_p_value
 from langchain_bayespe.task.rows import Rows
+from langchain_bayespe.values import Value
 
-_BASELINES: dict[str, Method] = {"uniform": "uniform", "best": "best", "paper": "paper"}
-_TITLES = {
-    "one_prompt": "One raw prompt",
-    "temperature": "One prompt, scaled",
-    "self_assessment": "Self-assessment",
-    "uniform": "Uniform average",
-    "best": "Best prompt",
-    "paper": "BayesPE paper",
-    "embeddings": "Embeddings alone",
-    "ours": "This classifier",
-}
+Outcome = Literal["right", "wrong", "abstained"]
+
+_SHOWN_CHANGES = 10
 
 
-class Protocol(NamedTuple):
-    """What decides how the rows are used."""
+class Change(Value):
+    """A row that the two versions answer differently."""
 
-    folds: int
-    seed: int
-    is_fitted: bool
+    row: int
+    """Its position among the inputs; from the command line, its row in the spreadsheet."""
 
-    leaked: bool
-    """Whether the fit has seen the rows."""
+    text: str
+    old: Any
+    """The answer; `None` for an abstention."""
 
-    @property
-    def held_out(self) -> bool:
-        return self.is_fitted and not self.leaked
+    new: Any
+    old_outcome: Outcome
+    new_outcome: Outcome
 
-    def notes(self, rows: int, fitted_on: int) -> list[str]:
-        if self.held_out:
-            return [f"Judged as it is served, on {rows} rows that it was not fitted on (it was fitted on {fitted_on})."]
-        return [
-            f"Cross-validated on {rows} rows: each of {self.folds} folds is answered by a fit on the others.",
-            *["It was fitted on some of these rows, so its own fit is not the one judged."] * self.leaked,
+
+class Comparison(Result):
+    """Two versions on the same labelled rows. Made by `compare`."""
+
+    verdict: Literal["better", "worse", "unclear"]
+    """Of the new version against the old."""
+
+    p_value: float
+    """The chance of so large a difference, either way, were the two equally good."""
+
+    difference: float
+    """The new version's mean score less the old one's."""
+
+    rows: int
+
+    old: dict[Outcome, float]
+    """The share of rows with each outcome."""
+
+    new: dict[Outcome, float]
+
+    changes: Sequence[Change]
+    """Those that got worse are first."""
+
+    def __str__(self) -> str:
+        finding = "not clearly better or worse" if self.verdict == "unclear" else self.verdict
+        shares = [[name, *(f"{share:.1%}" for share in own.values())] for name, own in (("Old", self.old), ("New", self.new))]
+        changes = [
+            f"  row {each.row}: {each.old} ({each.old_outcome}) -> {each.new} ({each.new_outcome}): {each.text!r:.60}"
+            for each in self.changes[:_SHOWN_CHANGES]
         ]
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """Each method's answers to all rows. That of the thing under test is `"ours"`."""
-
-    answers: dict[str, Answers]
-    titles: dict[str, str]
-    y: Indices
-    labels: Sequence[Any]
-    held_out: bool
-    notes: list[str]
-    by_prompts: dict[str, curves.Curve] = field(default_factory=dict)
-    by_rows: dict[str, curves.Curve] = field(default_factory=dict)
-    prompts: Sequence[WeightedPrompt] = ()
-
-
-@singledispatch
-def compare(guard: Certifiable[Any, Any], rows: Rows, protocol: Protocol, *, self_assessment: bool) -> Comparison:
-    """What gives free text is judged as it is served, and has no baselines."""
-    if protocol.leaked or not rows:
-        raise InputError(f"A {type(guard).__name__} is evaluated on questions that it was not fitted on. Pass some.")
-    answers, y = guard.answer_rows(rows)
-    notes = [
-        f"Judged as it is served, on {len(rows)} questions. The metrics cover the {answers.answered.sum()} answers "
-        "that its checks let through, and the calls are those of its checks."
-    ]
-    return Comparison({"ours": answers}, {"ours": "This guard"}, y, ["right", "wrong"], True, notes)
-
-
-@compare.register
-def _(cascade: Cascade, rows: Rows, protocol: Protocol, *, self_assessment: bool) -> Comparison:
-    def answers_of(fitted: Cascade, part: Rows) -> list[Answers]:
-        alone = (stage.model_copy(update={"min_confidence": None}).drop_certificate() for stage in fitted.stages)
-        with renumbering(part.positions):
-            return [
-                *(each.answer_rows(part)[0].in_order_of(each.task, fitted.task) for each in alone),
-                fitted.answer_rows(part)[0],
+        return "\n".join(
+            [
+                wrap(f"The new version is {finding} on these {self.rows} rows (p = {self.p_value:.2g})."),
+                Table(["", *map(str.capitalize, self.old)], shares).text(),
+                f"{len(self.changes)} answers changed{':' if changes else '.'}",
+                *changes,
+                *["  ..."] * (len(self.changes) > len(changes)),
             ]
-
-    if protocol.held_out:
-        answers = answers_of(cascade, rows)
-    else:
-        folds = split(rows, protocol.folds, protocol.seed)
-        parts = [answers_of(cascade.fitted_copy(rows.take(fold.fitting)), rows.take(fold.held_out)) for fold in folds]
-        answers = [join(folds, each) for each in zip(*parts, strict=True)]
-    titles = {f"stage_{place}": f"Only {cascade.stage_name(place)}" for place in range(len(cascade.stages))}
-    titles["ours"] = "This cascade"
-    notes = protocol.notes(len(rows), len(cascade.ledger.fitted))
-    return Comparison(
-        dict(zip(titles, answers, strict=True)), titles, rows.y, cascade.task.values, protocol.held_out, notes
-    )
-
-
-@compare.register
-def _(classifier: BayesPEClassifier, rows: Rows, protocol: Protocol, *, self_assessment: bool) -> Comparison:
-    ensemble, count = classifier.ensemble, len(rows)
-    serving, method, folds = ensemble.serving, ensemble.setup.method, split(rows, protocol.folds, protocol.seed)
-    scored = loop.run(Scored.ask(ensemble, rows))
-    baselines = _BASELINES if ensemble.uses_scores else {}
-    combined = {name: Combined.fit(scored, folds, baseline) for name, baseline in baselines.items()}
-    combined["ours"] = Combined.of(scored, ensemble) if protocol.held_out else Combined.fit(scored, folds, method)
-    answers = {name: each.answers(serving) for name, each in combined.items()}
-    if "embeddings" in scored.recording.members:
-        answers["embeddings"] = methods.member_alone(scored, folds, "embeddings", serving)
-    if baselines:
-        answers["best"] = combined["best"].answers(serving.model_copy(update={"max_prompts": 1}))
-        answers["one_prompt"] = methods.one_prompt(scored)
-        answers["temperature"] = methods.temperature_scaled(scored, folds)
-    if baselines and self_assessment:
-        answers["self_assessment"] = loop.run(self_assessed(ensemble, rows, answers["one_prompt"]))
-
-    notes = protocol.notes(count, len(classifier.ledger.fitted))
-    if protocol.held_out and baselines:
-        notes.append(
-            f"Baselines that need fitting are cross-validated on these rows, in {protocol.folds} folds, so each is "
-            f"fitted on about {count - count // protocol.folds}."
         )
-    if unreadable := np.count_nonzero(~answers["ours"].answered):
-        notes.append(f"The model named none of the labels for {unreadable} rows. They are never accepted.")
-    titles = {name: title for name, title in _TITLES.items() if name in answers}
-    found = Comparison(
-        {name: answers[name] for name in titles}, titles, rows.y, ensemble.task.values, protocol.held_out, notes
+
+
+def compare(
+    old: Certifiable[Any, Any],
+    new: Certifiable[Any, Any],
+    inputs: Iterable[Any],
+    labels: Any,
+    *,
+    error_cost: float = 4,
+    confidence_level: float = 0.95,
+    groups: Iterable[Any] | None = None,
+) -> Comparison:
+    """Test whether a new version is better than the old one, each with its own threshold.
+
+    A right answer scores 1, an abstention 0 and a wrong answer `-error_cost`. The test is paired: it looks only at the
+    rows where the scores differ.
+
+    Example:
+        ```python
+        result = compare(triage, retrained, texts, labels)
+        if result.verdict == "worse":
+            raise SystemExit(str(result))
+        ```
+
+    Args:
+        old: A classifier, or anything else that can be certified.
+        new: Another. Its labels may differ.
+        inputs: Rows drawn at random from real traffic, that neither was fitted on.
+        labels: Their true answers, as `certify` takes them.
+        error_cost: How many right answers one wrong answer outweighs.
+        confidence_level: Two versions that are equally good are called unclear at least this often.
+        groups: Each row's thread or customer. Copies and groups count as one draw.
+
+    Returns:
+        The verdict, and the answers that changed.
+
+    Raises:
+        InputError: There are no rows, a row is invalid, or either version has learnt from some.
+    """
+    check_share("confidence_level", confidence_level)
+    if not (isinstance(error_cost, int | float) and 0 <= error_cost < np.inf):
+        raise ConfigurationError(f"error_cost must be a number, 0 or more; got {error_cost!r}.")
+    inputs, labels, groups = as_list(inputs), labels if callable(labels) else as_list(labels), None if groups is None else as_list(groups)
+    if not inputs:
+        raise InputError("There are no rows to compare on. Pass a few hundred labelled rows from recent traffic.")
+    rows = [each.parse_rows(inputs, labels, groups, new_labels=True) for each in (old, new)]
+    for name, version, own in zip(("old", "new"), (old, new), rows, strict=True):
+        version.gate  # noqa: B018 (it raises if a certificate has been lost)
+        if seen := version.ledger.leakage(own).refused:
+            raise InputError(f"The {name} version has learnt from {len(seen)} of these rows (the first are {seen[:5]}). Compare on others.")
+    (old_answers, before), (new_answers, after) = _outcomes(old, rows[0]), _outcomes(new, rows[1])
+    scores: dict[Outcome, float] = {"right": 1, "wrong": -error_cost, "abstained": 0}
+    gains = np.array([scores[now] - scores[then] for then, now in zip(before, after, strict=True)], dtype=np.float64)
+    p_value = sign_flip_p_value(np.bincount(rows[0].relations.clusters, gains))
+    changes = [
+        Change(row=row, text=excerpt(rows[0].texts[row]), old=old_answers[row], new=new_answers[row], old_outcome=before[row], new_outcome=after[row])
+        for row in np.argsort(gains, kind="stable").tolist()
+        if old_answers[row] != new_answers[row] or before[row] != after[row]
+    ]
+    return Comparison(
+        verdict="unclear" if p_value > 1 - confidence_level else "better" if gains.sum() > 0 else "worse",
+        p_value=p_value,
+        difference=gains.mean(),
+        rows=len(inputs),
+        old={outcome: before.count(outcome) / len(inputs) for outcome in scores},
+        new={outcome: after.count(outcome) / len(inputs) for outcome in scores},
+        changes=changes,
     )
-    if not baselines:
-        return found
-    return replace(
-        found,
-        by_prompts={name: curves.over_prompts(each, serving) for name, each in combined.items()},
-        by_rows={
-            name: curves.over_rows(scored, folds, each, serving)
-            for name, each in (_BASELINES | {"ours": method}).items()
-        },
-        prompts=[
-            WeightedPrompt(text=f"{variant.before}{{input}}{variant.after}", weight=weight)
-            for variant, weight in zip(loop.run(ensemble.variants()), combined["ours"].weights(serving), strict=True)
-        ],
+
+
+def _outcomes(version: Certifiable[Any, Any], rows: Rows) -> tuple[list[Any], list[Outcome]]:
+    answers, y = version.answer_rows(rows)
+    gate = version.passing_gate
+    answers = answers.only_familiar() if gate.refuses_unfamiliar else answers
+    accepted, correct = gate.accepts(answers.choice, answers.confidence), answers.correct(y)
+    values = [version.task.values[each] for each in answers.choice] if answers.values is None else answers.values
+    return (
+        [(sorted(each, key=str) if isinstance(each, list) else each) if passes else None for each, passes in zip(values, accepted, strict=True)],
+        ["abstained" if not passes else "right" if right else "wrong" for passes, right in zip(accepted, correct, strict=True)],
     )

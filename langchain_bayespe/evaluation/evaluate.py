@@ -1,12 +1,13 @@
 """Measuring a classifier, a cascade or a guard on labelled rows."""
 
+from langchain_bayespe.evaluation.summary import TITLES, summarise
 from collections.abc import Iterable
 from typing import Any
 
 from langchain_bayespe.errors import InputError
 from langchain_bayespe.evaluation import verdicts
 from langchain_bayespe.evaluation.breakdown import confident_mistakes, errors_by_label
-from langchain_bayespe.evaluation.comparison import Protocol, compare
+from langchain_bayespe.evaluation.baselines import Protocol, contest_for
 from langchain_bayespe.evaluation.folds import FOLDS
 from langchain_bayespe.evaluation.measures import Measures
 from langchain_bayespe.evaluation.notes import on_answers, on_rows
@@ -81,27 +82,29 @@ def evaluate(
         )
     traffic = rows_to_audit(classifier, rows) if audited else like_traffic(rows, classifier.task, classifier.label_mix)
 
-    comparison = compare(classifier, rows, protocol, self_assessment=self_assessment)
-    ours, y = comparison.answers["ours"], comparison.y
+    contest = contest_for(classifier, rows, protocol, self_assessment=self_assessment)
+    ours, y = contest.answers["ours"], contest.y
     sample, calls = (traffic, ours.take(traffic.positions), y[traffic.positions]), float(ours.calls.mean())
     audit = audit_answers(classifier, *sample, given=len(rows)) if audited and traffic else None
     verdict = (
         verdicts.from_audit(audit, calls) if audit else verdicts.estimate(target, classifier.floor, *sample, calls)
     )
+    summary = summarise(classifier, ours, rows)
     return Evaluation(
+        summary=summary,
         verdict=f"{verdict.headline} {verdict.basis}",
-        protocol="held-out" if comparison.held_out else "cross-validation",
-        notes=[*comparison.notes, *on_rows(classifier, rows, traffic, audited=bool(audit)), *on_answers(comparison)],
+        protocol="held-out" if contest.held_out else "cross-validation",
+        notes=[*contest.notes, *on_rows(classifier, rows, traffic, audited=bool(audit)), *on_answers(contest), *(f"{TITLES[name]}: {value:.3f}." for name, value in summary.items())],
         rows=len(rows),
         max_error=verdict.max_error,
         confidence_level=confidence_level,
         operating_point=verdict.point,
         audit=audit,
-        methods={name: Measures.of(each, y, confidence_level, seed) for name, each in comparison.answers.items()},
-        titles=comparison.titles,
-        by_prompts=comparison.by_prompts,
-        by_rows=comparison.by_rows,
-        prompts=comparison.prompts,
-        labels=errors_by_label(ours, y, comparison.labels),
-        mistakes=confident_mistakes(ours, y, rows.texts, comparison.labels),
+        methods={name: Measures.of(each, y, confidence_level, seed) for name, each in contest.answers.items()},
+        titles=contest.titles,
+        by_prompts=contest.by_prompts,
+        by_rows=contest.by_rows,
+        prompts=contest.prompts,
+        labels=errors_by_label(ours, y, contest.labels),
+        mistakes=confident_mistakes(ours, y, rows.texts, contest.labels),
     )

@@ -33,13 +33,15 @@ class Scored:
     content_free_bias: Floats | None
     """[prompts, labels], under contextual calibration."""
 
+    ordered: bool
+
     @classmethod
     async def ask(cls, ensemble: Ensemble, rows: Rows) -> Self:
         check_size(ensemble.setup)
         recording, bias = await ensemble.record(rows.texts), None
         if ensemble.setup.contextual_calibration:
             bias = content_free_bias(await (await ensemble.prompter()).content_free_scores())
-        return cls(recording, rows.y, bias)
+        return cls(recording, rows.y, bias, ensemble.setup.ordered)
 
     def from_first_prompt(self, probabilities: Floats, rows: Indices) -> Answers:
         """Probabilities for these rows that took the first prompt alone."""
@@ -68,7 +70,7 @@ class Combined:
             recording,
             scored.y,
             folds,
-            [fit_combiner(part.scores, y, method, members=part.members) for part, y in parts],
+            [fit_combiner(part.scores, y, method, members=part.members, ordered=scored.ordered) for part, y in parts],
         )
 
     @classmethod
@@ -86,7 +88,8 @@ class Combined:
 
     def weights(self, serving: Serving) -> list[float]:
         """Each prompt's weight, averaged over the folds."""
-        return list(np.mean([serving.policy(combiner).weights for combiner in self.combiners], axis=0))
+        total = np.sum([serving.policy(combiner).weights for combiner in self.combiners], axis=0)
+        return list(total / (total.sum() or 1))  # A fold that asks no prompt has no say.
 
 
 def one_prompt(scored: Scored) -> Answers:

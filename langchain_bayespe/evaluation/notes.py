@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from langchain_bayespe.evaluation.comparison import Comparison
+from langchain_bayespe.evaluation.baselines import Contest
 from langchain_bayespe.guarantee.certifiable import Certifiable
 from langchain_bayespe.task.rows import Rows
 from langchain_bayespe.task.task import NO_LABEL
@@ -22,13 +22,13 @@ def on_rows(judged: Certifiable[Any, Any], rows: Rows, traffic: Rows, *, audited
         yield f"{related} rows repeat another's text or group. The verdict allows for that, but the intervals don't."
 
 
-def on_answers(comparison: Comparison) -> Iterator[str]:
+def on_answers(contest: Contest) -> Iterator[str]:
     """Labels that nothing is known about, and signs that the model is not earning its calls."""
-    answers, y, labels = comparison.answers, comparison.y, len(comparison.labels)
+    answers, y, labels = contest.answers, contest.y, len(contest.labels)
     if absent := labels - len(set(y.tolist()) - {NO_LABEL}):
         yield f"No row has {absent} of the {labels} labels, so nothing is known about those."
     if (
-        comparison.prompts
+        contest.prompts
         and "embeddings" in answers
         and answers["embeddings"].correct(y).sum() >= answers["ours"].correct(y).sum()
     ):

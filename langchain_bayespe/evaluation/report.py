@@ -53,8 +53,8 @@ def page(evaluation: Evaluation) -> str:
 
 
 def _is_of_a_guard(evaluation: Evaluation) -> bool:
-    """A guard has no baselines. It only ever says that an answer is right, so it confuses no labels."""
-    return len(evaluation.methods) == 1
+    """A guard, a tagger or a claim check has no baselines. It only ever says that an answer is right, so it confuses no labels."""
+    return [each.label for each in evaluation.labels] == ["right", "wrong"] and len(evaluation.methods) == 1
 
 
 def _verdict(evaluation: Evaluation) -> Markup:
@@ -162,7 +162,7 @@ def _breakable(label: object) -> Markup:
 def _mistakes(evaluation: Evaluation) -> Markup:
     def finding(each: Mistake) -> list[str]:
         if _is_of_a_guard(evaluation):
-            return [f"A wrong answer passed its checks at {each.confidence:.1%}"]
+            return [f"A wrong answer had a confidence of {each.confidence:.1%}"]
         return [
             "Answered ",
             tag("bdi", str(each.answer)),
@@ -191,7 +191,7 @@ def _comparison(evaluation: Evaluation) -> Markup:
     table = Table(["Method", "Calls", *(metric.title for metric in METRICS.values())], rows)
     return _section(
         "Metrics" if guard else "Against simpler methods",
-        f"Over {'the answers that passed its checks' if guard else 'all rows'}, with "
+        f"Over {'the answers that it gives' if guard else 'all rows'}, with "
         f"{percent(evaluation.confidence_level)} bootstrap intervals. Those of ECE and MCE lean high, "
         "because resampling adds noise.",
         tag("div", table.html(), class_="comparison", tabindex="0"),

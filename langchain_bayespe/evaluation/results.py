@@ -42,6 +42,9 @@ class Evaluation(Result):
     A cascade has `stage_0` and so on beside `ours`, and a guard has `ours` alone.
     """
 
+    summary: dict[str, float]
+    """A tagger's `precision`, `recall` and `micro_f1`, or a scale's `mean_absolute_error` and `within_tolerance`."""
+
     titles: dict[str, str]
     """What tables and charts call each method."""
 

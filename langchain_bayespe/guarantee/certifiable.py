@@ -1,5 +1,9 @@
 """The life cycle of everything that can be certified: fitting, certifying, serving, saving and loading."""
 
+from langchain_bayespe.ensemble.members.words import Words
+from langchain_bayespe.stats.features import Vectors
+from langchain_bayespe.running import loop
+from langchain_bayespe.task.inputs import to_text
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
@@ -47,6 +51,11 @@ class Certifiable(StepRunnable[Input, Output]):
     @abstractmethod
     def ledger(self) -> Ledger:
         """The rows that it has used, and its tries at a certificate."""
+
+    @property
+    def tags(self) -> Task | None:
+        """Its labels, if an input can have any number of them."""
+        return None
 
     @property
     def label_mix(self) -> Sequence[float] | None:
@@ -125,6 +134,11 @@ class Certifiable(StepRunnable[Input, Output]):
         return None if self._changes() else self._issued
 
     @property
+    def version(self) -> str:
+        """Names the fit, the settings and the threshold. Every result holds it, and it outlasts saving."""
+        return f"v{digest(self._policy, self._last_gate.thresholds)[:7]}"
+
+    @property
     def gate(self) -> Gate:
         """What it lets through. It raises if a certificate has been lost, rather than accept everything."""
         if changes := self._changes():
@@ -135,6 +149,11 @@ class Certifiable(StepRunnable[Input, Output]):
                 "answer without one."
             )
         return self._last_gate
+
+    @property
+    def passing_gate(self) -> Gate:
+        """What it lets through in effect, where having no threshold doesn't mean passing everything."""
+        return self.gate
 
     @property
     def _last_gate(self) -> Gate:
@@ -185,7 +204,11 @@ class Certifiable(StepRunnable[Input, Output]):
         served = self._copy()  # So that another thread can't part the threshold from the fit.
         probes = served._issued and served._issued.signatures
         gate = (yield from on_thread(lambda: served.gate)) if probes else served.gate
-        return (yield from served._respond(inputs, configs, gate))
+        results, version = (yield from served._respond(inputs, configs, gate)), served.version
+        for result in results:
+            if isinstance(result, dict):
+                result["version"] = version
+        return results
 
     def as_tool(
         self,
@@ -224,10 +247,9 @@ class Certifiable(StepRunnable[Input, Output]):
         """Check labelled rows. With `new_labels`, a truth may be none of its labels."""
         return self.ledger.with_origins(self.task.rows(inputs, truths, groups, new_labels=new_labels))
 
-    def describe_rows(self, rows: Rows) -> tuple[Floats, Floats]:
-        """Unlabelled rows' probabilities, and for each a point that lies near those of similar rows."""
-        probabilities = self.answer_rows(rows)[0].probabilities
-        return probabilities, probabilities
+    def describe_rows(self, rows: Rows) -> tuple[Floats | None, Vectors]:
+        """Unlabelled rows' probabilities, unless they mean little yet, and points that lie near those of similar rows."""
+        return self.answer_rows(rows)[0].probabilities, loop.run(Words().features(rows.texts))
 
     @property
     def labelled_ids(self) -> frozenset[str]:
@@ -271,10 +293,62 @@ class Certifiable(StepRunnable[Input, Output]):
             raise
         return self
 
-    def _certify(self, rows: Rows, max_error: MaxError, confidence_level: float) -> Certificate:
+    def _certify(self, rows: Rows, max_error: MaxError, confidence_level: float, **serving: Any) -> Certificate:
+        """`serving` are settings that change with the certificate, and not without it."""
         target = self._target(max_error, confidence_level)
         self._refuse_used(rows)
-        return self._try(target, self._sample(target, rows, len(rows)), self._pinned_copy())
+        candidate = self._copy()
+        candidate._serve_with(**serving)
+        return self._try(target, self._sample(target, rows, len(rows)), candidate._pinned_copy())
+
+    def _serve_with(self, **settings: Any) -> None:
+        for name, value in settings.items():
+            setattr(self, name, value)
+
+    def relabelled(self, renamed: Mapping[Any, Any], added: Mapping[Any, str]) -> Self:
+        """A copy to fit anew, with labels renamed, merged or added. It knows of no earlier try at a certificate."""
+        twin = self._with_labels(renamed, added) if renamed or added else self._copy()
+        twin._amend(lambda ledger: ledger.model_copy(update={"tries": (), "joint_tries": ()}))
+        return twin
+
+    def _with_labels(self, renamed: Mapping[Any, Any], added: Mapping[Any, str]) -> Self:
+        raise ConfigurationError(f"A {type(self).__name__} has no labels to add or rename.")
+
+    def answer_of(self, result: Mapping[str, Any]) -> Any:
+        """What a result answers, or would have answered, in the form that its true answer is given in."""
+        return next(iter(result["probabilities"])) if result["label"] is None else result["label"]
+
+    def as_evaluator(self, key: str | None = None, read: Callable[..., Any] | None = None) -> Callable[..., dict[str, Any]]:
+        """Make a function that scores an app's outputs, as LangSmith's `evaluate` takes it.
+
+        Example:
+            ```python
+            evaluator = judge.as_evaluator("correct")
+            evaluator({"question": "2 + 2?"}, {"answer": "4"})["score"]
+            ```
+
+        Args:
+            key: The name of the feedback; by default its own name.
+            read: From `inputs`, `outputs` and `reference_outputs` to its input. By default the named fields that it
+                takes, from among all their keys, or else `{"request": inputs, "reply": outputs}`; or the outputs
+                alone, if it was fitted on single texts.
+
+        Returns:
+            A function of those three. Its `score` is the probability of `True`, on a scale the expected value, and
+            otherwise the confidence; its `value` is the answer, or `None` when abstaining.
+        """
+
+        def evaluator(inputs: Any, outputs: Any, reference_outputs: Any = None) -> dict[str, Any]:
+            given = read(inputs, outputs, reference_outputs) if read else _to_evaluate(self.task, inputs, outputs)
+            result: Any = self.invoke(given)
+            return {
+                "key": key or self.get_name(),
+                "score": result.get("expected", result.get("probabilities", {}).get(True, result["confidence"])),
+                "value": None if result["abstain_reason"] else str(self.answer_of(result)),
+                "comment": result["abstain_reason"],
+            }
+
+        return evaluator
 
     def _target(self, max_error: MaxError, confidence_level: float) -> Target:
         return Target.parse(max_error, confidence_level, self.task, self._abstain_on)
@@ -310,8 +384,8 @@ class Certifiable(StepRunnable[Input, Output]):
         evidence = Evidence.of(answers, y, rows, candidate.ledger.leakage(rows).related)
         trial = Trial(target, earlier_tries, all_tries, candidate._forecast)
         found = trial.certificate(evidence, candidate.floor, policy=candidate._policy)
-        cutoffs = candidate._shortlist_cutoffs(answers, y, found)
-        candidate._issue(certificate := found.model_copy(update={"signatures": signatures, **cutoffs}))
+        details = candidate._certificate_details(answers, y, found)
+        candidate._issue(certificate := found.model_copy(update={"signatures": signatures, **details}))
         self._adopt(candidate)
         return certificate
 
@@ -321,8 +395,9 @@ class Certifiable(StepRunnable[Input, Output]):
     def _answer_to_certify(self, rows: Rows) -> tuple[Answers, Indices]:
         return self.answer_rows(rows)
 
-    def _shortlist_cutoffs(self, answers: Answers, y: Indices, certificate: Certificate) -> dict[str, float]:
-        return {}
+    def _certificate_details(self, answers: Answers, y: Indices, certificate: Certificate) -> dict[str, Any]:
+        steps = self.task.tolerance
+        return {"tolerance": steps, "errors": f"off by more than {steps}"} if steps else {}
 
     # Saving and loading
 
@@ -351,3 +426,11 @@ class Certifiable(StepRunnable[Input, Output]):
                 "Pass the same as before, or build a new one and certify that."
             )
         return loaded
+
+
+def _to_evaluate(task: Task, inputs: Any, outputs: Any) -> Any:
+    if task.fields == ():
+        return to_text(outputs)
+    named = {name: each for part in (inputs, outputs) if isinstance(part, Mapping) for name, each in part.items()}
+    given = {"request": inputs, "reply": outputs}
+    return given | named if task.fields else named if task.requires else given

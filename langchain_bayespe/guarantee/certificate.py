@@ -48,6 +48,12 @@ class Certificate(Value):
     abstention_cutoff: float | None = None
     """The same among abstentions."""
 
+    tolerance: int = 0
+    """On a scale, how many steps an answer may be off without counting as an error."""
+
+    errors: str = "wrong"
+    """What the errors are, in words."""
+
     policy: str
     """Names the fit and the settings that it covers."""
 
@@ -71,7 +77,7 @@ class Certificate(Value):
     def __str__(self) -> str:
         never = [each.label for each in self.by_label if each.threshold is None]
         return (
-            f"Accepts {self.coverage:.0%} of inputs with at most {self.max_error * 100:.3g}% wrong "
+            f"Accepts {self.coverage:.0%} of inputs with at most {self.max_error * 100:.3g}% {self.errors} "
             f"({self.confidence_level * 100:.4g}% confidence, {self.rows} rows, threshold {self.threshold:.3f})"
             + (f". Never accepts {never}" if never else "")
         )

@@ -1,6 +1,6 @@
 """From a small model to a large one to a fallback."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from typing import Any, Self
@@ -160,7 +160,10 @@ class Cascade(Composite[ClassifierInput, CascadePrediction, BayesPEClassifier]):
 
     def answer_rows(self, rows: Rows) -> tuple[Answers, Indices]:
         results = drive(self._decide(rows.inputs, [LABELLED] * len(rows), self.floor._replace(refuses_unfamiliar=True)))
-        return Answers.read(in_order(results), self.task.values), rows.y
+        return replace(Answers.read(in_order(results), self.task.values), tolerance=self.task.tolerance), rows.y
+
+    def _with_labels(self, renamed: Mapping[Any, Any], added: Mapping[Any, str]) -> Self:
+        return self._with_parts([stage._with_labels(renamed, added) for stage in self.stages])
 
     def fitted_copy(self, rows: Rows) -> Self:
         if certified := [position for position, stage in enumerate(self.stages) if stage.certificate]:
@@ -178,6 +181,8 @@ class Cascade(Composite[ClassifierInput, CascadePrediction, BayesPEClassifier]):
         label_sets = [stage.task.values for stage in self.stages]
         if any(set(labels) != set(label_sets[0]) for labels in label_sets):
             raise ConfigurationError(f"All stages must have the same labels; got {label_sets}.")
+        if len({(stage.tolerance, stage.ordered and tuple(stage.task.values)) for stage in self.stages}) > 1:
+            raise ConfigurationError("On a scale, all stages must have ordered=True, one order and one tolerance.")
         for position, stage in enumerate(self.stages if self._fallback else self.stages[:-1]):
             stage.require_threshold(f"Stage {position} of the cascade")
 

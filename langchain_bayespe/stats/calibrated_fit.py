@@ -23,22 +23,22 @@ _EVIDENCE = 1.0
 _FORECAST_QUANTILES = (np.arange(20) + 0.5) / 20
 
 
-def fit_calibrated(log_probs: Floats, y: Indices, features: Mapping[str, Features]) -> CalibratedPool:
-    """Fit on at least two rows."""
+def fit_calibrated(log_probs: Floats, y: Indices, features: Mapping[str, Features], smoother: Floats) -> CalibratedPool:
+    """Fit on at least two rows. `smoother` [labels, labels] spreads what a row teaches over related labels."""
     n_rows, n_prompts, n_labels = log_probs.shape
     scores = np.maximum(log_probs, LOWEST_SCORE)
     scores -= scores.mean(axis=2, keepdims=True)
     mix = estimate_label_mix(y, n_labels)
     reserve = 0.5 / (n_rows + 1)  # Jeffreys' estimate of the chance of something not yet seen.
-    discriminant = fit_discriminant(scores, y) if n_prompts else None
+    discriminant = fit_discriminant(scores, y).smoothed(smoother) if n_prompts else None
 
     blocks = blocks_of(y)
-    ridges = {name: fit_ridge(each, np.eye(n_labels)[y], blocks) for name, each in features.items()}
+    ridges = {name: fit_ridge(each, np.eye(n_labels)[y], blocks, smoother=smoother) for name, each in features.items()}
     kept = np.linspace(0, len(blocks[0]) - 1, min(len(blocks[0]), _MAX_BLEND_CELLS // n_labels), dtype=np.intp)
     sample = blocks[0][kept]
     # Dealing out rows sorted by label keeps the label mix in every fold.
     folds = np.argsort(np.argsort(y, kind="stable")) % _FOLDS
-    models = [fit_discriminant(scores[folds != each], y[folds != each]) for each in np.unique(folds) if n_prompts]
+    models = [fit_discriminant(scores[folds != each], y[folds != each]).smoothed(smoother) for each in np.unique(folds) if n_prompts]
     members = {name: (features[name].traits, held_out[kept]) for name, (_, held_out) in ridges.items()}
     stack = _Stack(scores[sample], y[sample], folds[sample], models, members).pruned()
 
@@ -67,7 +67,7 @@ def fit_calibrated(log_probs: Floats, y: Indices, features: Mapping[str, Feature
         reserve=reserve,
         prompted=prompted,
         unseen=tuple(unseen.tolist()),
-        familiarity=_familiarity(
+        familiarity=judges_of_familiarity(
             {name: each for name, each in features.items() if name in traits or not each.traits.prompted}, y, blocks[0]
         ),
         forecast=tuple(np.quantile(predictions[n_prompts].max(axis=1), _FORECAST_QUANTILES).tolist()),
@@ -109,7 +109,7 @@ class _Stack:
         return kept
 
 
-def _familiarity(features: Mapping[str, Features], y: Indices, rows: Indices) -> tuple[tuple[str, Familiarity], ...]:
+def judges_of_familiarity(features: Mapping[str, Features], y: Indices, rows: Indices) -> tuple[tuple[str, Familiarity], ...]:
     """The best judge, and after it the best that needs no prompt."""
     judges = []
     for name in sorted(features, key=lambda name: -features[name].traits.judges_familiarity):

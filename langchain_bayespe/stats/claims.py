@@ -112,7 +112,7 @@ def fit_claim_pool(
     logits = sum(columns[name] @ weights[name] for name in columns) + weights[""][0] + np.zeros(len(targets))
     return ClaimPool(
         weights={name: weights[name] for name in measured},
-        ridges={name: ridge.first_label(weights[name][0]) for name, ridge in ridges.items()},
+        ridges={name: ridge.scaled(weights[name]) for name, ridge in ridges.items()},
         bias=weights[""][0],
         dependence=_dependence(np.log(sigmoid(np.clip(logits, -_MAX_LOGIT, _MAX_LOGIT))), truth),
     )

@@ -1,5 +1,7 @@
 """Fitting a combiner, which turns the scores of several prompts into one probability per label."""
 
+import numpy as np
+from langchain_bayespe.stats.scales import scale_smoother
 from collections.abc import Mapping
 from typing import Any, Literal, Self, get_args
 
@@ -101,6 +103,7 @@ def fit_combiner(
     members: Mapping[str, Features] | None = None,
     class_prior: ArrayLike | None = None,
     max_prompts: int | None = None,
+    ordered: bool = False,
 ) -> Combiner:
     """Learn how to combine prompts from labelled rows.
 
@@ -120,6 +123,10 @@ def fit_combiner(
         members: More members' features, by name. Predict with a mapping under the same names.
         class_prior: The label mix of real traffic, as shares or counts, where the rows' mix differs.
         max_prompts: Use only this many prompts, the most useful ones.
+        ordered: Whether the labels are the steps of a scale, so that a row also teaches about their neighbours.
+
+    Returns:
+        The fitted combiner.
 
     Raises:
         InputError: An array has the wrong shape, holds NaN, or names a label that is out of range.
@@ -146,7 +153,7 @@ def fit_combiner(
         pool = fit_mixture(log_probs, labels, "uniform")
     else:
         checked = {name: _checked(name, each, n_rows, n_labels) for name, each in features.items()}
-        pool = fit_calibrated(log_probs, labels, checked)
+        pool = fit_calibrated(log_probs, labels, checked, scale_smoother(n_labels) if ordered else np.eye(n_labels))
     return Combiner(
         method=method,
         pool=pool,

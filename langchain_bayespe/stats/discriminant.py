@@ -52,6 +52,10 @@ class Discriminant(Stored):
         matrix = precision @ means @ self.label_precision
         return matrix.transpose(1, 2, 0), -(matrix * means).sum(axis=(1, 2)) / 2
 
+    def smoothed(self, smoother: Floats) -> Self:
+        """With each true label's means mixed with those of related labels."""
+        return self.model_copy(update={"means": np.tensordot(smoother, self.means, axes=1)})
+
     def prompt_order(self, start: Sequence[int] = ()) -> Indices:
         """After `start`, each next prompt is the one that best separates the labels together with those before it."""
         spread = self.means - self.means.mean(axis=0)

@@ -35,12 +35,13 @@ class Ridge(Stored):
         scores: Floats = unit_length(vectors) @ self.matrix + self.bias
         return scores
 
-    def first_label(self, factor: float) -> "Ridge":
-        """One that gives only the first label's score, times a factor."""
-        return Ridge(dimensions=self.dimensions, matrix=factor * self.matrix[:, :1], bias=factor * self.bias[:1])
+    def scaled(self, factors: Floats) -> "Ridge":
+        """With each label's score times its factor. Labels past the last factor are left out."""
+        kept = slice(len(factors))
+        return Ridge(dimensions=self.dimensions, matrix=compact(factors * self.matrix[:, kept]), bias=factors * self.bias[kept])
 
 
-def fit_ridge(features: Features, targets: Floats, blocks: Sequence[Indices]) -> tuple[Ridge, Floats]:
+def fit_ridge(features: Features, targets: Floats, blocks: Sequence[Indices], *, smoother: Floats | None = None, balanced: bool = True) -> tuple[Ridge, Floats]:
     """The member, and the scores [rows, labels] that each row of the first block gets when it is left out.
 
     Each block is fitted alone and the fits are averaged (Zhang, Duchi and Wainwright, 2013), so time is linear in the
@@ -48,7 +49,7 @@ def fit_ridge(features: Features, targets: Floats, blocks: Sequence[Indices]) ->
     """
     counts, n_labels = targets @ targets.sum(axis=0), targets.shape[1]
     # Every label weighs about the same: the label mix is accounted for once, in the pool.
-    weights = (counts.mean() + 1) / (counts + 1)
+    weights = (counts.mean() + 1) / (counts + 1) if balanced else np.ones(len(counts))
     targets = targets - np.average(targets, axis=0, weights=weights)
     first = unit_length(features.rows[blocks[0]])
     centre = np.average(first, axis=0, weights=weights[blocks[0]])
@@ -68,6 +69,7 @@ def fit_ridge(features: Features, targets: Floats, blocks: Sequence[Indices]) ->
         root = np.sqrt(weights[block])[:, None]
         rows = np.vstack([root * (unit_length(features.rows[block]) - centre) * scales, names])
         wanted = np.vstack([root * targets[block], name_targets])
+        wanted = wanted if smoother is None else wanted @ smoother
         matrix, leverage = _solve(rows, wanted, features.traits.penalty / len(blocks))
         return matrix, ((rows @ matrix - leverage * wanted) / (1 - leverage))[: len(block)] / root
 

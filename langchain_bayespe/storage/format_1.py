@@ -20,10 +20,10 @@ def migrate(saved: dict[str, Any]) -> dict[str, Any]:
     state, ledger = saved["state"], saved["state"]["ledger"]
     return {
         "name": saved["name"],
-        "setup": saved["setup"] | {"members": None},
-        "serving": saved["serving"] | {"abstain_on": [], "requires": []},
+        "setup": saved["setup"] | {"members": None, "ordered": False},
+        "serving": saved["serving"] | {"abstain_on": [], "requires": [], "tolerance": 0},
         "fit": state["fit"] and _fit(state["fit"]),
-        "certificate": state["certificate"] and state["certificate"] | {"signatures": {}, "abstention_cutoff": None},
+        "certificate": state["certificate"] and state["certificate"] | {"signatures": {}, "abstention_cutoff": None, "tolerance": 0, "errors": "wrong"},
         "ledger": {
             "selected": ledger["taught"],
             "fitted": ledger["fitted"],

@@ -80,6 +80,7 @@ class Setup(_Closed):
     contextual_calibration: bool | None
     demonstrations: Demonstrations | None
     members: list[str] | None
+    ordered: bool
 
 
 class Serving(_Closed):
@@ -89,6 +90,7 @@ class Serving(_Closed):
     min_confidence: float | None
     abstain_on: list[int]
     requires: list[str]
+    tolerance: int
 
 
 class Model(_Closed):
@@ -212,6 +214,8 @@ class Certificate(_Closed):
     by_label: list[LabelThreshold]
     candidate_cutoff: float | None
     abstention_cutoff: float | None
+    tolerance: int
+    errors: str
     policy: str
     signatures: dict[str, Signature]
 
@@ -251,6 +255,7 @@ class Binding(_Closed):
     model: Model
     variants: list[Variant]
     signatures: dict[str, list[float]]
+    fields: list[str] | None
 
 
 class ClaimPool(_Closed):
@@ -298,7 +303,41 @@ class Guard(_Closed):
     rightness: Rightness | None
 
 
-KINDS: dict[str, type] = {"classifier": Classifier, "cascade": Cascade, "guard": Guard, "claim check": ClaimCheck}
+class TagPool(_Closed):
+    ridges: dict[str, Ridge]
+    bias: Array
+    choice_weight: float
+    check_weight: float
+    check_bias: float
+    sharpness: float
+    familiarity: list[tuple[str, Familiarity]]
+
+
+class LearntTags(_Closed):
+    binding: Binding
+    pool: TagPool
+    id: str
+
+
+class TagSettings(ClaimSettings):
+    labels: list[Label]
+    instructions: str
+
+
+class TagServing(ClaimServing):
+    cutoff: float | None
+    errors: Literal["exact", "missed"]
+
+
+class Tagger(_Closed):
+    settings: TagSettings
+    serving: TagServing
+    learnt: LearntTags | None
+    certificate: Certificate | None
+    ledger: Ledger
+
+
+KINDS: dict[str, type] = {"classifier": Classifier, "cascade": Cascade, "guard": Guard, "claim check": ClaimCheck, "tagger": Tagger}
 
 
 class Tries(TypedDict):

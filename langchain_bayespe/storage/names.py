@@ -18,7 +18,7 @@ def classifier_name(ensemble: Ensemble) -> str:
     served = ensemble.fit.id if ensemble.fit else digest(_as_json(ensemble.setup), repr(ensemble.backend))
     serving = ensemble.serving
     name = digest(served, serving.max_prompts, serving.class_prior, serving.early_stop, serving.min_confidence)
-    return digest(name, serving.abstain_on) if serving.abstain_on else name
+    return digest(name, serving.abstain_on, serving.tolerance) if serving.abstain_on or serving.tolerance else name
 
 
 def composite_name(parts: Iterable[tuple[str, Iterable[float]]]) -> str:

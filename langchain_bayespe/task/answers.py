@@ -1,14 +1,17 @@
 """Answers to many rows, and the one place where a threshold is applied."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from langchain_bayespe.stats.arrays import Flags, Floats, Indices
 from langchain_bayespe.task.task import NO_LABEL, Task
+
+# Where the two ends of a scale are about as likely, the answer is its middle.
+_TOWARD_THE_MEAN = 0.05
 
 
 class Gate(NamedTuple):
@@ -52,6 +55,12 @@ class Answers:
     familiar: Flags
     """Whether the input is like those that were fitted on."""
 
+    values: NDArray[np.object_] | None = None
+    """What was answered, where that is no label: a text, or a list of tags."""
+
+    tolerance: int = 0
+    """How many steps of a scale an answer may be off and still be right."""
+
     def __len__(self) -> int:
         return len(self.choice)
 
@@ -68,7 +77,7 @@ class Answers:
         )
 
     @classmethod
-    def read(cls, results: Sequence[Mapping[str, Any]], labels: Sequence[Any]) -> Self:
+    def read(cls, results: Sequence[Mapping[str, Any]], labels: Sequence[Any], values: Iterable[Any] | None = None) -> Self:
         """From what `batch` returned. A result without a `label` has the labels right and wrong."""
         shares = [
             [each["probabilities"][label] for label in labels]
@@ -84,6 +93,7 @@ class Answers:
             np.array([each["confidence"] for each in results], dtype=np.float64),
             np.array([each.get("calls", 0) for each in results], dtype=np.intp),
             np.array([each["abstain_reason"] != "unfamiliar" for each in results], dtype=bool),
+            None if values is None else np.fromiter(values, dtype=object),
         )
 
     @property
@@ -95,7 +105,17 @@ class Answers:
         return replace(self, choice=np.where(self.familiar, self.choice, NO_LABEL))
 
     def correct(self, y: Indices) -> Flags:
-        return np.asarray(self.answered & (self.choice == y))
+        return np.asarray(self.answered & (y != NO_LABEL) & (abs(self.choice - y) <= self.tolerance))
+
+    def decided_for(self, task: Task) -> "Answers":
+        """On a scale, with the median for an answer, and the probability within the tolerance for its confidence."""
+        if not task.ordered:
+            return self
+        places = np.arange(len(task.labels))
+        distances = abs(places[:, None] - places)
+        choice = (self.probabilities @ (distances + _TOWARD_THE_MEAN * distances**2)).argmin(axis=1)
+        confidence = (self.probabilities * (distances[choice] <= task.tolerance)).sum(axis=1).clip(max=1)
+        return replace(self, choice=np.where(self.answered, choice, NO_LABEL), confidence=confidence, tolerance=task.tolerance)
 
     def with_known_truth(self, y: Indices) -> tuple[Floats, Indices]:
         """The probabilities and the truth, of the rows whose truth is one of the labels."""
@@ -108,8 +128,13 @@ class Answers:
         return replace(self, probabilities=self.probabilities[:, columns], choice=choice)
 
     def take(self, rows: Indices | list[int]) -> "Answers":
-        return Answers(*(values[rows] for values in vars(self).values()))
+        return replace(self, **{name: each[rows] for name, each in self._arrays.items()})
+
+    @property
+    def _arrays(self) -> dict[str, Any]:
+        return {name: each for name, each in vars(self).items() if isinstance(each, np.ndarray)}
 
     @classmethod
-    def concatenate(cls, parts: Sequence["Answers"]) -> Self:
-        return cls(*(np.concatenate(arrays) for arrays in zip(*(vars(part).values() for part in parts), strict=True)))
+    def concatenate(cls, parts: Sequence["Answers"]) -> "Answers":
+        arrays: dict[str, Any] = {name: np.concatenate([part._arrays[name] for part in parts]) for name in parts[0]._arrays}
+        return replace(parts[0], **arrays)

@@ -92,6 +92,19 @@ def as_given(labels: Sequence[Label], class_prior: Sequence[float] | None) -> di
     }
 
 
+def relabel(labels: Sequence[Label], renamed: Mapping[Any, Any], added: Mapping[Any, str]) -> tuple[tuple[Label, ...], list[int]]:
+    """The labels with some renamed, which may merge them, and some added; and where each old one now stands."""
+    now: dict[Any, Label] = {}
+    for label in labels:
+        value = renamed.get(label.value, label.value)
+        own = label if value == label.value else _label(value, label.description)
+        descriptions = dict.fromkeys(filter(None, (now.get(value, own).description, own.description)))
+        now[value] = own.model_copy(update={"description": "; ".join(descriptions)})
+    places = [list(now).index(renamed.get(label.value, label.value)) for label in labels]
+    new = (_label(value, description) for value, description in added.items() if value not in now)
+    return parse_labels([*now.values(), *new]), places
+
+
 def start_alike(words: Sequence[str]) -> bool:
     """Whether two labels are likely to share their first token."""
     for first, second in pairwise(sorted(text.casefold() for text in words)):

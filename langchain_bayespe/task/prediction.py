@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
 from langchain_bayespe.stats.arrays import Floats
 from langchain_bayespe.task.answers import Answers, Gate
-from langchain_bayespe.task.task import NO_LABEL
+from langchain_bayespe.task.task import NO_LABEL, Task
 
 AbstainReason = Literal["low_confidence", "unreadable", "unfamiliar", "abstain_on"]
 
@@ -22,7 +22,7 @@ class Prediction(TypedDict):
     """The answer; `None` when abstaining."""
 
     confidence: float
-    """The top probability."""
+    """The answer's probability; on a scale, that the truth is within the tolerance of it."""
 
     probabilities: dict[Any, float]
     """Every label's probability, most likely first."""
@@ -46,18 +46,24 @@ class Prediction(TypedDict):
     calibrated: bool
     """Whether the classifier was fitted on labelled rows."""
 
+    version: NotRequired[str]
+    """Names the fit, the settings and the threshold that answered."""
+
+    expected: NotRequired[float]
+    """On a scale, the mean of the labels under their probabilities; of their positions from 0, unless they are numbers."""
+
 
 def to_predictions(
-    answers: Answers, labels: Sequence[Any], gate: Gate, *, disagreement: Floats, label_mass: Floats, calibrated: bool
+    answers: Answers, task: Task, gate: Gate, *, disagreement: Floats, label_mass: Floats, calibrated: bool
 ) -> list[Prediction]:
     """Apply the gate, and shortlist the labels that reach its cutoff. A NaN becomes `None`."""
     calls, disagreements, masses = answers.calls.tolist(), disagreement.tolist(), label_mass.tolist()
-    predictions = []
+    labels, choices, confidences, predictions = task.values, answers.choice.tolist(), answers.confidence.tolist(), []
     for row, (shares, reason) in enumerate(zip(answers.probabilities, _reasons(answers, gate), strict=True)):
         ranked = sorted(zip(labels, shares.tolist(), strict=True), key=lambda pair: -pair[1])
         prediction = Prediction(
-            label=None if reason else ranked[0][0],
-            confidence=ranked[0][1],
+            label=None if reason else labels[choices[row]],
+            confidence=confidences[row],
             probabilities=dict(ranked),
             abstain_reason=reason,
             candidates=_shortlist(ranked, gate, reason),
@@ -66,6 +72,10 @@ def to_predictions(
             calls=calls[row],
             calibrated=calibrated,
         )
+        if task.ordered:
+            listed = [choices[row]] * (reason is None) + [labels.index(label) for label in prediction["candidates"]]
+            prediction["candidates"] = labels[min(listed) : max(listed) + 1]
+            prediction["expected"] = float(shares @ task.levels)
         predictions.append(prediction)
     return predictions
 

@@ -58,7 +58,8 @@ class Rows:
 
     @cached_property
     def y(self) -> Indices:
-        return np.array(self.targets, dtype=np.intp)
+        """The true labels, where the targets are labels."""
+        return np.array([each if isinstance(each, int | np.integer) else 0 for each in self.targets], dtype=np.intp)
 
     @cached_property
     def ids(self) -> list[str]:

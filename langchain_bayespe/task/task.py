@@ -28,6 +28,17 @@ class Task:
     requires: tuple[str, ...] = ()
     """Named fields that no input may lack or leave blank."""
 
+    ordered: bool = False
+    """Whether the labels are the steps of a scale."""
+
+    tolerance: int = 0
+    """How many steps an answer may be off and still be right."""
+
+    @cached_property
+    def levels(self) -> list[int]:
+        """What each step counts as: its own number where all are numbers, and otherwise its position."""
+        return self.values if all(type(each) is int for each in self.values) else list(range(len(self.labels)))
+
     def text(self, input_: Any) -> str:
         """An input as it goes into a prompt."""
         return to_text(input_, self.fields, self.requires)
@@ -68,7 +79,7 @@ class Task:
     def label_order(self, prompt: int) -> list[int]:
         """How a prompt lists the labels. Each order is followed by its reverse, so that position bias cancels out."""
         order = list(range(len(self.labels)))
-        if prompt >= 2:
+        if prompt >= 2 and not self.ordered:
             random.Random(prompt // 2).shuffle(order)
         return order[::-1] if prompt % 2 else order
 

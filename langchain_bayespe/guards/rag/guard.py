@@ -345,12 +345,15 @@ class RAGGuard(Composite[Question, RAGResult, Any]):
         pipeline = self._pipeline((yield from on_thread(lambda: self.gate)))
         results = {0: (yield from sentence_steps(pipeline, question, config))}
         yield from self._fall_back([question], [config], results)
-        yield Emit({"result": all_or_raise([results[0]])[0]})
+        yield Emit({"result": {**all_or_raise([results[0]])[0], "version": self.version}})
 
     def _fell_back(self, output: Any) -> dict[str, Any]:
         return super()._fell_back(output) | (
             {"output": answer_in(output)} if isinstance(output, str | BaseMessage) else {}
         )
+
+    def answer_of(self, result: Mapping[str, Any]) -> Any:
+        return None if result["abstain_reason"] else result["output"]
 
     def _check_parts(self) -> None:
         for check in self._parts:
@@ -471,4 +474,4 @@ def _judge(rows: Rows, pipeline: Pipeline, turns: list[Turn]) -> tuple[Answers, 
         NO_LABEL if result["abstain_reason"] or not is_right else not is_right(question, result["answer"])
         for question, is_right, result in zip(rows.originals, rows.targets, results, strict=True)
     ]
-    return Answers.read(results, RIGHT_OR_WRONG.values), np.array(y, dtype=np.intp)
+    return Answers.read(results, RIGHT_OR_WRONG.values, (each["output"] for each in results)), np.array(y, dtype=np.intp)

@@ -1,7 +1,7 @@
 """One question on its way through a guard, and what comes of it."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NotRequired
 
 import numpy as np
 from langchain_core.documents import Document
@@ -49,6 +49,9 @@ class RAGResult(TypedDict):
 
     fallback_output: Any
     """What `on_abstain` returned, if it ran."""
+
+    version: NotRequired[str]
+    """Names the fit, the settings and the threshold that answered."""
 
 
 @dataclass
