@@ -78,9 +78,11 @@ if TYPE_CHECKING:
         StorageError,
     )
     from langchain_bayespe.estimator import BayesPEEstimator
+    from langchain_bayespe.evaluation.comparison import Comparison, compare
     from langchain_bayespe.evaluation.evaluate import evaluate
     from langchain_bayespe.evaluation.example_stability import stability
     from langchain_bayespe.evaluation.monitor import Monitor
+    from langchain_bayespe.evaluation.rates import Rate, estimate_rate
     from langchain_bayespe.evaluation.results import Evaluation
     from langchain_bayespe.evaluation.suggestions import suggest_rows
     from langchain_bayespe.guarantee.audit import Audit, audit
@@ -94,12 +96,10 @@ if TYPE_CHECKING:
     from langchain_bayespe.guards.rag.guard import RAGGuard
     from langchain_bayespe.guards.rag.turn import RAGResult
     from langchain_bayespe.guards.relevance import RelevanceFilter
-    from langchain_bayespe.task.prediction import Prediction
-    from langchain_bayespe.tagger import BayesPETagger, TagPrediction
-    from langchain_bayespe.evaluation.comparison import Comparison, compare
-    from langchain_bayespe.evaluation.rates import Rate, estimate_rate
     from langchain_bayespe.review.queue import ReviewQueue
     from langchain_bayespe.review.store import Review
+    from langchain_bayespe.tagger import BayesPETagger, TagPrediction
+    from langchain_bayespe.task.prediction import Prediction
 else:
     # `import *` leaves out the names that need an extra.
     __all__ = [

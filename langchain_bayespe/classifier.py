@@ -1,6 +1,5 @@
 """The Runnable that joins the parts."""
 
-from langchain_bayespe.stats.features import Vectors
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from os import PathLike
@@ -15,7 +14,7 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_bayespe.ensemble import fitting, selection, teaching
 from langchain_bayespe.ensemble.ensemble import Ensemble
 from langchain_bayespe.ensemble.explaining import Explanation, explain
-from langchain_bayespe.ensemble.serving import LABELLED, as_fitted, predict, replay, serve
+from langchain_bayespe.ensemble.serving import LABELLED, predict, serve
 from langchain_bayespe.ensemble.state import Fit, Serving, Setup
 from langchain_bayespe.errors import ConfigurationError
 from langchain_bayespe.guarantee.certifiable import Certifiable
@@ -35,7 +34,7 @@ from langchain_bayespe.settings import ClassifierSettings, State
 from langchain_bayespe.stats.arguments import check_whole
 from langchain_bayespe.stats.arrays import Floats, Indices
 from langchain_bayespe.stats.conformal import abstention_cutoff, conformal_cutoff
-from langchain_bayespe.stats.features import unit_length
+from langchain_bayespe.stats.features import Vectors
 from langchain_bayespe.stats.stored import KEEP_ARRAYS
 from langchain_bayespe.task.answers import Answers, Gate
 from langchain_bayespe.task.inputs import ClassifierInput, is_blank, text_id, to_texts
@@ -435,6 +434,9 @@ class BayesPEClassifier(Certifiable[ClassifierInput, Prediction], ClassifierSett
             abstain_on=[labels[places[index]].value for index in self._abstain_on],
             demonstrations=shown and shown.model_copy(update={"pool": pool}),
         )
+
+    async def _capacity(self) -> int:
+        return (await self.ensemble.prompter()).capacity or 0
 
     def _copy(self) -> Self:
         self._derived  # noqa: B018 (derived once here, and not by every copy)

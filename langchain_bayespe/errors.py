@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-
 spelling: ContextVar[Callable[[str, object], str] | None] = ContextVar("spelling", default=None)
 """How an interface other than Python's writes an argument and its value."""
 
@@ -15,7 +14,15 @@ def argument(name: str, value: object = ...) -> str:
     """An argument for a message, as the user would write it."""
     if spell := spelling.get():
         return spell(name, value)
-    return f"{name}=" + ("" if value is ... else f'"{value}"' if isinstance(value, str) else f"{value:g}" if isinstance(value, float) else repr(value))
+    return f"{name}=" + (
+        ""
+        if value is ...
+        else f'"{value}"'
+        if isinstance(value, str)
+        else f"{value:g}"
+        if isinstance(value, float)
+        else repr(value)
+    )
 
 
 class BayesPEError(Exception):

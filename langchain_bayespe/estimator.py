@@ -84,7 +84,12 @@ def _classes(task: Task, y: list[Any]) -> list[Any]:
         # cross_val_predict encodes y. Only with the last code is it sure that no label was skipped.
         if not all(type(code) is int and code >= 0 for code in y) or max(y) != len(labels) - 1:
             raise
-        return list(np.argsort(np.argsort([label.value for label in labels])))
+        if task.values != sorted(task.values):
+            raise InputError(
+                f"y holds numbers, which could be positions in {task.values} or in their sorted order. Pass the labels "
+                "themselves; or, for cross_val_predict, list the classifier's labels in sorted order."
+            ) from None
+        return list(range(len(labels)))
     written = dict(zip(indices, y, strict=True))
     for index, spelling in zip(indices, y, strict=True):
         if spelling != written[index]:

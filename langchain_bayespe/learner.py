@@ -20,7 +20,7 @@ from langchain_bayespe.ensemble.ensemble import connect
 from langchain_bayespe.ensemble.members import members_at_hand
 from langchain_bayespe.ensemble.members.base import Member, Resources
 from langchain_bayespe.ensemble.prompter import Examples, Prompter
-from langchain_bayespe.errors import ConfigurationError, renumbering
+from langchain_bayespe.errors import ConfigurationError, argument, renumbering
 from langchain_bayespe.guarantee.certifiable import Certifiable, Input, Output
 from langchain_bayespe.guarantee.certificate import Certificate
 from langchain_bayespe.guarantee.ledger import Ledger
@@ -87,7 +87,7 @@ class Learner(Certifiable[Input, Output], Generic[Input, Output, Pool]):
             None if members is None else tuple(sorted(set([members] if isinstance(members, str) else members)))
         )
         if self._wanted is not None and not (self._wanted and set(self._wanted) <= set(self._MEMBERS)):
-            raise ConfigurationError(f"members= takes {list(self._MEMBERS)}; got {members!r}.")
+            raise ConfigurationError(f"{argument('members')} takes {list(self._MEMBERS)}; got {members!r}.")
         self._backend: Backend = NoModel() if model is None else as_backend(model)
         self._members: dict[str, Member] = members_at_hand(Resources(self._backend, embeddings), None)
         self._cache = cache if isinstance(cache, bool) else Path(cache)
@@ -179,7 +179,7 @@ class Learner(Certifiable[Input, Output], Generic[Input, Output, Pool]):
             at_hand.add("likelihood")
         if missing := set(self._wanted or ()) - at_hand:
             raise ConfigurationError(
-                f"This model and these embeddings don't offer {sorted(missing)}. Leave that out of members=."
+                f"This model and these embeddings don't offer {sorted(missing)}. Leave that out of {argument('members')}."
             )
         members = [name for name in self._wanted or self._MEMBERS if name in at_hand]
         binding = Binding(
@@ -253,6 +253,9 @@ class Learner(Certifiable[Input, Output], Generic[Input, Output, Pool]):
     @property
     def _floor(self) -> float | None:
         return self.min_confidence
+
+    async def _capacity(self) -> int:
+        return (await self._prompter((await self._ready()).binding)).capacity or 0
 
     def _copy(self) -> Self:
         return copy.copy(self)

@@ -12,13 +12,21 @@ from langchain_core.runnables.utils import ConfigurableFieldSpec, get_unique_con
 from langchain_bayespe.errors import ConfigurationError, InputError, ModelError
 from langchain_bayespe.guarantee.certifiable import Certifiable
 from langchain_bayespe.running.steps import StepRunnable, Steps, batch_rows
+from langchain_bayespe.task.inputs import as_mapping
 from langchain_bayespe.task.prediction import Prediction
 
 
 class Router(StepRunnable[Any, Any]):
     """Made by `BayesPEClassifier.route`. A batch is classified at once, and each branch gets one batch."""
 
-    def __init__(self, classifier: Certifiable[Any, Prediction], branches: Mapping[Any, Any], on_abstain: Any) -> None:
+    def __init__(
+        self,
+        classifier: Certifiable[Any, Prediction],
+        branches: Mapping[Any, Any],
+        on_abstain: Any,
+        through: Runnable[Any, Prediction] | None = None,
+    ) -> None:
+        self._answering = through or classifier
         try:
             targets = classifier.task.by_label(branches, "The routing table", classifier.floor.abstain_on)
         except InputError as error:
@@ -57,7 +65,7 @@ class Router(StepRunnable[Any, Any]):
     def _steps(self, inputs: list[Any], configs: list[RunnableConfig]) -> Steps[list[Any]]:
         self._check()
         results: dict[int, Any] = {}
-        predictions = yield from batch_rows(self._classifier, dict(enumerate(inputs)), configs, results)
+        predictions = yield from batch_rows(self._answering, dict(enumerate(inputs)), configs, results)
         groups: dict[Any, dict[int, Any]] = defaultdict(dict)
         for row, prediction in predictions.items():
             try:
@@ -70,10 +78,10 @@ class Router(StepRunnable[Any, Any]):
         return [results[row] for row in range(len(inputs))]
 
     def _choose(self, input_: Any, config: RunnableConfig) -> Runnable[Any, Any]:
-        return self._branch(self._classifier.invoke(input_, config))
+        return self._branch(self._answering.invoke(input_, config))
 
     async def _achoose(self, input_: Any, config: RunnableConfig) -> Runnable[Any, Any]:
-        return self._branch(await self._classifier.ainvoke(input_, config))
+        return self._branch(await self._answering.ainvoke(input_, config))
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Any]:
         """Stream the chosen branch."""
@@ -89,12 +97,15 @@ def conditional_edge(
     nodes: Mapping[Any, str] | None,
     on_abstain: str | None,
     read: Callable[[Any], Any] | None,
+    through: Runnable[Any, Prediction] | None = None,
 ) -> Runnable[Any, str]:
     """Made by `BayesPEClassifier.as_edge`: a router whose branches only say their node's name."""
     answered = (label for index, label in enumerate(classifier.task.values) if index not in classifier.floor.abstain_on)
     nodes = nodes or {label: str(label) for label in answered}
     branches = {label: partial(_name, node) for label, node in nodes.items()}
-    return (read or _messages_or_state) | Router(classifier, branches, on_abstain and partial(_name, on_abstain))
+    return (read or _messages_or_state) | Router(
+        classifier, branches, on_abstain and partial(_name, on_abstain), through
+    )
 
 
 def _name(node: str, _: Any) -> str:
@@ -102,5 +113,5 @@ def _name(node: str, _: Any) -> str:
 
 
 def _messages_or_state(state: Any) -> Any:
-    fields = state if isinstance(state, Mapping) else vars(state)
+    fields = fields if isinstance(fields := as_mapping(state), Mapping) else vars(state)
     return fields.get("messages", fields)

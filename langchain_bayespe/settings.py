@@ -179,11 +179,17 @@ class ClassifierSettings(RunnableSerializable[ClassifierInput, Prediction]):
     @model_validator(mode="after")
     def _check_together(self) -> Self:
         if self.embeddings is not None and self.method != "calibrated":
-            raise ConfigurationError(f'embeddings= needs method="calibrated"; got {self.method!r}.')
+            raise ConfigurationError(
+                f"{argument('embeddings')} needs {argument('method', 'calibrated')}; got {self.method!r}."
+            )
         if self.method != "calibrated" and (self.model is None or set(self.members or ()) - {PROMPTS}):
-            raise ConfigurationError(f'Members other than the prompts need method="calibrated"; got {self.method!r}.')
+            raise ConfigurationError(
+                f"Members other than the prompts need {argument('method', 'calibrated')}; got {self.method!r}."
+            )
         if self.tolerance and not self.ordered:
-            raise ConfigurationError(f"{argument('tolerance')} counts steps on a scale, so it needs {argument('ordered', True)}.")
+            raise ConfigurationError(
+                f"{argument('tolerance')} counts steps on a scale, so it needs {argument('ordered', True)}."
+            )
         if self.example_selector is not None and self.demonstrations is None:
             raise ConfigurationError("Pass an example selector through with_demonstrations(selector=...).")
         if not (self.instructions or isinstance(self._derived.ensemble.backend, NoModel)):

@@ -12,7 +12,6 @@ from langchain_core.runnables import RunnableConfig
 from typing_extensions import TypedDict
 
 from langchain_bayespe.backends.base import Backend
-from langchain_bayespe.backends.none import NoModel
 from langchain_bayespe.backends.reading import READABLE_MASS, Reading
 from langchain_bayespe.ensemble.ensemble import describe
 from langchain_bayespe.ensemble.members.base import FeatureFeed, PromptedMember, TextMember
@@ -109,7 +108,16 @@ class BayesPETagger(Learner[ClassifierInput, TagPrediction, TagPool]):
         if cutoff is not None:
             check_share("cutoff", cutoff)
         self._tags, self._instructions = Task(parse_labels(labels)), instructions.strip()
-        super().__init__(model, embeddings, members, cache, name, min_confidence=min_confidence, cutoff=cutoff, errors=_checked(errors))
+        super().__init__(
+            model,
+            embeddings,
+            members,
+            cache,
+            name,
+            min_confidence=min_confidence,
+            cutoff=cutoff,
+            errors=_checked(errors),
+        )
 
     @property
     def labels(self) -> list[Any]:
@@ -179,7 +187,9 @@ class BayesPETagger(Learner[ClassifierInput, TagPrediction, TagPool]):
             CertificationError: The rows were used before, or no threshold qualifies.
         """
         serving = {} if errors is None else {"errors": _checked(errors)}
-        return self._certify(self.parse_rows(inputs, as_list(label_lists), groups), max_error, confidence_level, **serving)
+        return self._certify(
+            self.parse_rows(inputs, as_list(label_lists), groups), max_error, confidence_level, **serving
+        )
 
     # Answering
 
@@ -213,7 +223,9 @@ class BayesPETagger(Learner[ClassifierInput, TagPrediction, TagPool]):
 
         return await self._for_each(prompter, range(len(texts)), one, configs)
 
-    def _prediction(self, pool: TagPool, chances: Floats, gate: Gate, calls: int, familiar: bool, readable: bool) -> TagPrediction:
+    def _prediction(
+        self, pool: TagPool, chances: Floats, gate: Gate, calls: int, familiar: bool, readable: bool
+    ) -> TagPrediction:
         given = chances >= self._cutoff
         right = np.where(given, chances if self._state.serving["errors"] == "exact" else 1, 1 - chances)
         confidence, ranked = float(right.prod() ** pool.sharpness), np.argsort(-chances, kind="stable").tolist()
@@ -237,8 +249,15 @@ class BayesPETagger(Learner[ClassifierInput, TagPrediction, TagPool]):
     def _reading(self, prompter: Prompter, names: Iterable[str], *, scores: bool) -> Prompter:
         """One that gives these members' features. Unless its scores count, the listing prompt reads only two labels."""
         members = {name: each for name in names if isinstance(each := self._members.get(name), PromptedMember)}
-        listing = [each if scores else each.model_copy(update={"answers": each.answers[:2]}) for each in prompter.variants[:1]]
-        return replace(prompter, members=members, n_labels=len(self._tags.labels) if scores else 2, variants=[*listing, *prompter.variants[1:]])
+        listing = [
+            each if scores else each.model_copy(update={"answers": each.answers[:2]}) for each in prompter.variants[:1]
+        ]
+        return replace(
+            prompter,
+            members=members,
+            n_labels=len(self._tags.labels) if scores else 2,
+            variants=[*listing, *prompter.variants[1:]],
+        )
 
     def answer_of(self, result: Mapping[str, Any]) -> Any:
         return [label for label, chance in result["probabilities"].items() if chance >= self._cutoff]
@@ -256,7 +275,9 @@ class BayesPETagger(Learner[ClassifierInput, TagPrediction, TagPool]):
 
     @property
     def task(self) -> Task:
-        return replace(RIGHT_OR_WRONG, fields=self._state.learnt.binding.fields) if self._state.learnt else RIGHT_OR_WRONG
+        return (
+            replace(RIGHT_OR_WRONG, fields=self._state.learnt.binding.fields) if self._state.learnt else RIGHT_OR_WRONG
+        )
 
     @property
     def tags(self) -> Task:
@@ -264,7 +285,10 @@ class BayesPETagger(Learner[ClassifierInput, TagPrediction, TagPool]):
 
     @property
     def _settings(self) -> dict[str, Any]:
-        return super()._settings | {"labels": [each.model_dump() for each in self._tags.labels], "instructions": self._instructions}
+        return super()._settings | {
+            "labels": [each.model_dump() for each in self._tags.labels],
+            "instructions": self._instructions,
+        }
 
     @classmethod
     def _arguments(cls, settings: dict[str, Any]) -> dict[str, Any]:
@@ -287,7 +311,9 @@ class BayesPETagger(Learner[ClassifierInput, TagPrediction, TagPool]):
         """A row's target is the set of its labels."""
         return self._rows(self.task, inputs, truths, groups, new_labels=new_labels)
 
-    def _rows(self, task: Task, inputs: Iterable[Any], truths: Any, groups: Iterable[Any] | None, *, new_labels: bool) -> Rows:
+    def _rows(
+        self, task: Task, inputs: Iterable[Any], truths: Any, groups: Iterable[Any] | None, *, new_labels: bool
+    ) -> Rows:
         rows = self.ledger.with_origins(task.rows(inputs, None, groups))
         if truths is None:
             return replace(rows, targets=[None] * len(rows))
@@ -297,8 +323,10 @@ class BayesPETagger(Learner[ClassifierInput, TagPrediction, TagPool]):
         for row, labels in enumerate(truths):
             if isinstance(labels, str | Mapping) or not isinstance(labels, Iterable):
                 raise InputError(f"Row {row} has {labels!r:.60} for its labels. Give a list, which may be empty.")
-            found = ((self._tags.index(label, f"Row {row}", may_be_new=new_labels), label) for label in labels)
-            targets.append(frozenset(label if index == NO_LABEL else self._tags.values[index] for index, label in found))
+            found = ((self._tags.index_at(label, row, may_be_new=new_labels), label) for label in labels)
+            targets.append(
+                frozenset(label if index == NO_LABEL else self._tags.values[index] for index, label in found)
+            )
         return replace(rows, targets=targets)
 
     async def _variants(self, backend: Backend) -> tuple[Variant, ...]:
@@ -315,7 +343,9 @@ class BayesPETagger(Learner[ClassifierInput, TagPrediction, TagPool]):
 
     def _unfitted_pool(self, members: list[str]) -> TagPool:
         if "prompts" not in members:
-            raise ConfigurationError("Without prompts, a tagger knows only what it is fitted on. Fit it on labelled rows.")
+            raise ConfigurationError(
+                "Without prompts, a tagger knows only what it is fitted on. Fit it on labelled rows."
+            )
         return TagPool.unfitted(len(self._tags.labels))
 
     async def _fitted_pool(self, prompter: Prompter, members: list[str], rows: Rows) -> TagPool:
@@ -325,12 +355,16 @@ class BayesPETagger(Learner[ClassifierInput, TagPrediction, TagPool]):
         recording = await listing.record(rows.texts, readable=False)
         features = {**await describe(self._text_members(members), self._tags.labels, rows.texts), **recording.members}
         truth = np.array([[label in own for label in self._tags.values] for own in rows.targets])
-        pool, sample, logits = await asyncio.to_thread(fit_tag_pool, recording.scores[:, 0] if asks else None, features, truth)
+        pool, sample, logits = await asyncio.to_thread(
+            fit_tag_pool, recording.scores[:, 0] if asks else None, features, truth
+        )
         if not asks:
             return pool
         checking, tried = pool.model_copy(update={"check_weight": 1}), np.argsort(sample)[:_CHECKED_ROWS]
         found = await self._for_each(
-            prompter, tried.tolist(), lambda at: _check(prompter, rows.texts[sample[at]], checking.to_check(logits[at]), truth.shape[1])
+            prompter,
+            tried.tolist(),
+            lambda at: _check(prompter, rows.texts[sample[at]], checking.to_check(logits[at]), truth.shape[1]),
         )
         return with_checks(pool, logits[tried], np.array([checks for checks, _ in found]), truth[sample[tried]])
 

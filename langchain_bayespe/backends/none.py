@@ -3,7 +3,7 @@
 from langchain_bayespe.backends.base import Backend
 from langchain_bayespe.backends.identity import ModelIdentity
 from langchain_bayespe.backends.reading import Reading
-from langchain_bayespe.errors import ConfigurationError
+from langchain_bayespe.errors import ConfigurationError, argument
 from langchain_bayespe.prompts.prompt import Prompt
 
 
@@ -15,4 +15,4 @@ class NoModel(Backend):
         return ModelIdentity(name="no model")
 
     async def score(self, prompt: Prompt, labels: tuple[str, ...], identity: ModelIdentity) -> Reading:
-        raise ConfigurationError("This takes a language model. Pass model=, and keep 'prompts' in members=.")
+        raise ConfigurationError(f"This takes a language model. Name one, and keep 'prompts' in {argument('members')}.")

@@ -4,14 +4,14 @@ Measures are centred and scaled by fixed numbers, so that the priors make an unf
 absent leaves the others right. A claim's measures never depend on later claims, so that it can be streamed.
 """
 
-from itertools import pairwise
-from langchain_bayespe.claims.passages import words
 from collections.abc import Collection, Mapping, Sequence
+from itertools import pairwise
 
 import numpy as np
 
 from langchain_bayespe.claims.asking import Said
 from langchain_bayespe.claims.case import Case
+from langchain_bayespe.claims.passages import words
 from langchain_bayespe.ensemble.members.base import Member, TextMember
 from langchain_bayespe.stats.arrays import Floats
 from langchain_bayespe.stats.claims import ClaimEvidence
@@ -66,7 +66,9 @@ def _new_words(case: Case, statement: str) -> list[float]:
     passages, asked, own = case.passages, words(case.question), words(statement)
     new = [word for word in own if not (word in passages.sentences_with or word in asked or word in _FRAMING)]
     pairs = [*pairwise(own)]
-    new_pairs = sum(_FRAMING.isdisjoint(pair) and pair not in passages.word_pairs for pair in set(pairs) - {*pairwise(asked)})
+    new_pairs = sum(
+        _FRAMING.isdisjoint(pair) and pair not in passages.word_pairs for pair in set(pairs) - {*pairwise(asked)}
+    )
     return [
         len(new) / max(len(own), 1) - 0.15,
         sum(map(_is_long, new)) / (sum(map(_is_long, own)) + 1) - 0.15,
@@ -82,4 +84,8 @@ def _is_long(word: str) -> bool:
 def _likelihood(after: Floats, without: Floats) -> list[float]:
     """How likely its tokens are after the passages, how much those add, and how many tokens they leave surprising."""
     gain = np.clip(after - without, -_SURPRISE, _SURPRISE)
-    return [max(after.mean(), -_SURPRISE) + 1.3, gain.mean() - 0.7, np.log1p(np.sum((after < -_SURPRISE) & (gain < 1))) - 0.7]
+    return [
+        max(after.mean(), -_SURPRISE) + 1.3,
+        gain.mean() - 0.7,
+        np.log1p(np.sum((after < -_SURPRISE) & (gain < 1))) - 0.7,
+    ]

@@ -1,6 +1,5 @@
 """From an answer to its claims: sentences, list items, blocks of code, or the fields of a structured answer."""
 
-import dataclasses
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ from langchain_core.messages import BaseMessage
 from pydantic import BaseModel
 
 from langchain_bayespe.errors import InputError
+from langchain_bayespe.task.inputs import as_mapping
 
 _MAX_DEPTH = 8
 _CODE_OR_LINE = re.compile(r"^[ \t]*(?P<fence>```|~~~)(?s:.*?)(?:\n[ \t]*(?P=fence)|\Z)|^.+", re.MULTILINE)
@@ -84,7 +84,7 @@ def _marker_end(line: str) -> int:
 def _as_plain(value: Any) -> Any:
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json")
-    return dataclasses.asdict(value) if dataclasses.is_dataclass(value) and not isinstance(value, type) else value
+    return as_mapping(value)
 
 
 def _fields(value: Any, name: str, depth: int) -> Iterator[tuple[str, str]]:

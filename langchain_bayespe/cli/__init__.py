@@ -11,8 +11,16 @@ from importlib import import_module
 from typing import Any
 
 from langchain_bayespe.cli.arguments import parse
-from langchain_bayespe.cli.console import Exit, Log, as_options, note
-from langchain_bayespe.errors import BayesPEError, CertificationError, ModelUnavailableError, StorageError, is_full_disk
+from langchain_bayespe.cli.console import Exit, Log, Notes, as_option, note
+from langchain_bayespe.errors import (
+    BayesPEError,
+    CertificationError,
+    ModelUnavailableError,
+    StorageError,
+    is_full_disk,
+    spelling,
+)
+from langchain_bayespe.tables.notes import LOGGER
 
 __all__ = ["main"]
 
@@ -52,6 +60,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(args: Namespace) -> Any:
     from langchain_bayespe.running.bulk import ON_TERMINALS, bar_options
 
+    spelling.set(as_option)
+    LOGGER.handlers, LOGGER.propagate = [Notes()], False
+    LOGGER.setLevel("INFO")
     if not sys.stderr.isatty():
         pace = {"delay": _LOG_SECONDS, "mininterval": _LOG_SECONDS, "maxinterval": _LOG_SECONDS}
         bar_options.set({**ON_TERMINALS, **pace, "disable": False, "file": Log(), "ncols": 0})
@@ -59,5 +70,5 @@ def _run(args: Namespace) -> Any:
 
 
 def _fail(status: Exit, message: str, error: BaseException) -> Exit:
-    note("\n".join([f"bayespe: {as_options(message)}", *getattr(error, "__notes__", ())]))
+    note("\n".join([f"bayespe: {message}", *getattr(error, "__notes__", ())]))
     return status

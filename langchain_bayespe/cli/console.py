@@ -1,5 +1,6 @@
 """What a command tells its user: results, notes and an exit status."""
 
+import logging
 import re
 import sys
 from enum import IntEnum
@@ -7,20 +8,6 @@ from typing import TextIO
 
 from langchain_bayespe.cli.arguments import KEY_VARIABLE
 
-# The library's advice names Python arguments.
-_AS_OPTIONS = {
-    r"\bmax_error=": "--max-error ",
-    r"\bmax_error\b": "--max-error",
-    r"\b(method|strategy|members|unlabelled)=": r"--\1 ",
-    r", or lower folds": "",
-    r"\bclass_prior\b": "--class-prior",
-    r"\bembeddings=": "--embeddings",
-    r"([Pp]ass) model=": r"\1 --model-name",
-    r"chat_template= with that file, or False": "--chat-template with that file, or with none",
-    r"chat_template=": "--chat-template",
-    r"Pass the key as an argument": f"Put the key in {KEY_VARIABLE}",
-    r"Pass a key that it accepts": f"Set {KEY_VARIABLE} to a key that it accepts",
-}
 # Messages quote files and servers, whose control codes a terminal would act on.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -60,14 +47,16 @@ def _print(text: str, stream: TextIO) -> None:
     print(_CONTROL.sub("?", text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
 
-def as_options(advice: str) -> str:
-    """The library's advice, for a user of the command line."""
-    for argument, option in _AS_OPTIONS.items():
-        advice = re.sub(argument, option, advice)
-    return advice
+def as_option(name: str, value: object) -> str:
+    """One of the library's arguments, as a message writes it for the command line."""
+    if name in ("api_key", "token"):
+        return KEY_VARIABLE
+    option = "--model-name" if name == "model" else f"--{name.replace('_', '-')}"
+    return option if value is ... or value is True else f"{option} {'none' if value is False else value}"
 
 
-def some(items: list[str] | list[int], limit: int = 12) -> str:
-    """The first few items, for a message."""
-    listed = ", ".join(f"{item!r:.60}" for item in items[:limit])
-    return listed if len(items) <= limit else f"{listed} and {len(items) - limit:,} more"
+class Notes(logging.Handler):
+    """Prints what the readers of tables have guessed."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        note(record.getMessage())

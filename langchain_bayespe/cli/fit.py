@@ -3,35 +3,40 @@
 import shutil
 from argparse import Namespace
 from collections import Counter
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from langchain_bayespe.classifier import BayesPEClassifier
-from langchain_bayespe.cli.building import new_classifier, with_better_prompts
+from langchain_bayespe.cli.building import Built, new_classifier, with_better_prompts
 from langchain_bayespe.cli.console import Exit, show
 from langchain_bayespe.cli.paths import check_outputs
-from langchain_bayespe.cli.reading.labelled import read_labelled, read_unlabelled
 from langchain_bayespe.errors import CertificationError, ModelUnavailableError
 from langchain_bayespe.guarantee.ledger import Try
 from langchain_bayespe.storage.file import read_tries, write_tries
-from langchain_bayespe.task.labels import LabelValue
+from langchain_bayespe.tables.labelled import read_labelled, read_unlabelled
+from langchain_bayespe.tables.source import Source
+from langchain_bayespe.task.inputs import field_names
 
 
 def run(args: Namespace) -> Exit:
     """Fit and save. Until that succeeds, the scores paid for stay in a folder beside the output."""
     check_outputs(args)
-    rows = read_labelled(args)
-    labels = rows.found_labels()
-    unlabelled = read_unlabelled(args, rows) if args.unlabelled else None
+    rows, more = read_labelled(Source.of(args), tags=bool(args.tags)), dict[str, Any]()
+    if args.unlabelled:  # Only --text-column applies to it, of the options for reading DATA.
+        more["unlabelled"] = read_unlabelled(
+            Source(args.unlabelled, args.text_column), field_names(rows.inputs[0])
+        ).inputs
     unfinished: Path = args.out.with_name(f"{args.out.name}.unfinished")
     cache: Path = args.cache or unfinished / "scores.sqlite"
     # The guarantee allows for earlier tries on the same rows only if it knows of them.
     tries = unfinished / "tries.json"
-    classifier = new_classifier(args, rows, labels, cache)
+    classifier, labels = new_classifier(args, rows, cache)
     classifier.resume_tries([Try.model_validate(each) for each in read_tries(tries)])
     try:
         with rows.named_in_errors():
             classifier = with_better_prompts(classifier, args, rows, labels, hold_out=args.max_error is not None)
-            classifier.fit(rows.inputs, labels, unlabelled=unlabelled, max_error=args.max_error, groups=rows.groups)
+            classifier.fit(rows.inputs, labels, max_error=args.max_error, groups=rows.groups, **more)
     except (CertificationError, ModelUnavailableError, KeyboardInterrupt) as error:
         if spent := classifier.ledger.tries:
             write_tries(tries, [each.model_dump() for each in spent])
@@ -48,10 +53,12 @@ def run(args: Namespace) -> Exit:
     return Exit.OK
 
 
-def _summarise(classifier: BayesPEClassifier, labels: list[LabelValue], path: Path) -> None:
-    counts = ", ".join(f"{label} ({count})" for label, count in sorted(Counter(labels).items()))
+def _summarise(classifier: Built, labels: list[Any], path: Path) -> None:
+    counts = ", ".join(
+        f"{label} ({count})" for label, count in sorted(Counter(chain(*labels) if classifier.tags else labels).items())
+    )
     show(f"Read {len(labels):,} labelled rows: {counts}")
-    if classifier.ensemble.uses_scores:
+    if isinstance(classifier, BayesPEClassifier) and classifier.ensemble.uses_scores:
         show("Prompt weights: " + ", ".join(f"{weight:.2f}" for weight in classifier.weights))
     if classifier.certificate:
         show(classifier.certificate)

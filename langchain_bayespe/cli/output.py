@@ -1,17 +1,14 @@
 """Predictions as CSV that is safe to open in a spreadsheet."""
 
-import csv
-import io
-import re
-from collections.abc import Iterable, Sequence
+import codecs
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from langchain_bayespe.cli.reading.names import name_key
-from langchain_bayespe.cli.reading.rows import Row
-from langchain_bayespe.task.labels import LabelValue
-from langchain_bayespe.task.prediction import Prediction
-
-_FORMULA = re.compile(r"[\t\r]|[\s\x00]*[=+\-@\uff1d\uff0b\uff0d\uff20]")
-_NUMBER = re.compile(r"[+-]?[0-9.,]*[0-9]([eE][+-]?[0-9]+)?")
+from langchain_bayespe.guarantee.certifiable import Certifiable
+from langchain_bayespe.tables.names import name_key
+from langchain_bayespe.tables.rows import Row
+from langchain_bayespe.tables.table import Table
+from langchain_bayespe.tables.writing import csv_line
 
 
 class Layout:
@@ -20,31 +17,39 @@ class Layout:
     The results hold no line break and the stamp comes last, which is how a finished line is recognised.
     """
 
-    def __init__(self, columns: Sequence[str], stamp: str, probabilities_of: Sequence[LabelValue] = ()) -> None:
-        added = ["label", "confidence", "abstain_reason", "candidates", *(f"p_{each}" for each in probabilities_of)]
-        self._blanks = [""] * len(added)
-        self._probabilities_of = probabilities_of
-        self.header = _join([*columns, *_unused([*added, "error", "classifier"], columns)]) + b"\n"
+    def __init__(self, table: Table, classifier: Certifiable[Any, Any], stamp: str, *, probabilities: bool) -> None:
+        self._keys = (
+            ["labels", "confidence", "abstain_reason"]
+            if classifier.tags
+            else ["label", "confidence", "abstain_reason", "candidates"]
+        )
+        self._keys += ["expected"] * classifier.task.ordered
+        self._probabilities_of = (classifier.tags or classifier.task).values if probabilities else []
+        self._width = table.width
+        added, columns = [*self._keys, *(f"p_{each}" for each in self._probabilities_of)], table.columns[: table.width]
+        self.mark = codecs.BOM_UTF8 * table.wants_bom
+        self.header = csv_line([*columns, *_unused([*added, "error", "classifier"], columns)]) + b"\n"
         self.line_end = f",{stamp}\n".encode()
 
-    def line_start(self, row: Row) -> bytes:
+    def line_start(self, row: Row, *, mentions: bool = True) -> bytes:
         """The part of the row's line that comes from the input."""
-        return _join([*row.cells, ""])
+        return csv_line([*row.cells[: self._width], ""], mentions=mentions)
 
-    def line(self, row: Row, answer: Prediction | Exception) -> bytes:
+    def line(self, row: Row, answer: Mapping[str, Any] | Exception) -> bytes:
         """The row's whole line."""
         if isinstance(answer, Exception):
-            results = [*self._blanks, f"Row {row.number}: {answer}"]
+            results = [*[None] * (len(self._keys) + len(self._probabilities_of)), f"Row {row.number}: {answer}"]
         else:
-            results = [
-                "" if answer["label"] is None else str(answer["label"]),
-                f"{answer['confidence']:.6f}",
-                answer["abstain_reason"] or "",
-                " | ".join(map(str, answer["candidates"])),
-                *(f"{answer['probabilities'][label]:.6f}" for label in self._probabilities_of),
-                "",
-            ]
-        return self.line_start(row) + _join(" ".join(cell.splitlines()) for cell in results) + self.line_end
+            results = [*map(answer.get, self._keys), *map(answer["probabilities"].get, self._probabilities_of), None]
+        return (
+            self.line_start(row) + csv_line(" ".join(_as_cell(each).splitlines()) for each in results) + self.line_end
+        )
+
+
+def _as_cell(value: Any) -> str:
+    if isinstance(value, list):
+        return " | ".join(map(str, value))
+    return "" if value is None else f"{value:.6f}" if isinstance(value, float) else str(value)
 
 
 def _unused(names: list[str], columns: Sequence[str]) -> list[str]:
@@ -55,14 +60,3 @@ def _unused(names: list[str], columns: Sequence[str]) -> list[str]:
             name = f"predicted_{name}"
         unused.append(name)
     return unused
-
-
-def _join(cells: Iterable[str]) -> bytes:
-    line = io.StringIO()
-    # The default line end is what makes the writer quote both kinds of break.
-    csv.writer(line).writerow(map(_as_text, cells))
-    return line.getvalue().removesuffix("\r\n").encode(errors="replace")
-
-
-def _as_text(cell: str) -> str:
-    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell

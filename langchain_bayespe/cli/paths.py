@@ -14,12 +14,14 @@ _TABLES = (".csv", ".tsv", ".jsonl", ".xlsx", ".xls")
 
 def check_outputs(args: Namespace) -> None:
     """Refuse an output that can't be written, or that is another of the command's files."""
-    taken = [Path(path) for path in (args.data, getattr(args, "file", None), getattr(args, "unlabelled", None)) if path]
-    for option in ("cache", "out", "report"):
-        if path := getattr(args, option, None):
+    taken = [
+        Path(path) for path in (getattr(args, name, None) for name in ("data", "file", "old", "unlabelled")) if path
+    ]
+    for option in ("cache", "out", "report", "queue", "to-label"):
+        if path := getattr(args, option.replace("-", "_"), None):
             if any(_same(path, other) for other in taken) or (args.data == "-" and _is_standard_input(path)):
                 raise ConfigurationError(f"--{option} {path} would overwrite an input. Name another file.")
-            if path.suffix.lower() in _TABLES and (option, args.command) != ("out", "predict"):
+            if path.suffix.lower() in _TABLES and option != "to-label" and (option, args.command) != ("out", "predict"):
                 raise ConfigurationError(f"--{option} {path} is named like a table, and would be none. Name another.")
             _check_writable(path, option)
             taken.append(path)

@@ -5,6 +5,7 @@ from argparse import Namespace
 from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,13 +16,15 @@ from langchain_bayespe.cli.building import load_classifier
 from langchain_bayespe.cli.console import Exit, note
 from langchain_bayespe.cli.output import Layout
 from langchain_bayespe.cli.paths import check_outputs
-from langchain_bayespe.cli.reading.columns import text_columns
-from langchain_bayespe.cli.reading.source import open_table
 from langchain_bayespe.cli.resuming import resume
 from langchain_bayespe.cli.streaming import Result, classify_rows
 from langchain_bayespe.errors import ConfigurationError, ModelError
+from langchain_bayespe.review.queue import ReviewQueue
+from langchain_bayespe.running import loop
 from langchain_bayespe.running.bulk import bar_options
 from langchain_bayespe.storage.names import output_stamp
+from langchain_bayespe.tables.columns import text_columns
+from langchain_bayespe.tables.source import Source, open_table
 
 _OTHER_FORMATS = (".xlsx", ".xls", ".json", ".jsonl", ".tsv")
 
@@ -35,20 +38,23 @@ def run(args: Namespace) -> Exit:
     check_outputs(args)
     classifier = load_classifier(args, args.cache or False)  # Scores kept in memory would grow with the input.
     fields, gate = classifier.task.fields, classifier.gate
-    with open_table(args, fields or ()) as table:
+    answering = ReviewQueue(args.queue).watch(classifier, args.review_share) if args.queue else classifier
+    classify = partial(classify_rows, answering, loop.run(classifier._capacity()))
+    with open_table(Source.of(args), fields or ()) as table:
         texts = text_columns(table, args.text_column, fields)
-        stamp = output_stamp(classifier.ensemble, gate, texts.by_field)
-        layout = Layout(table.columns, stamp, classifier.task.values if args.probabilities else ())
+        layout = Layout(
+            table, classifier, output_stamp(classifier._policy, gate, texts.by_field), probabilities=args.probabilities
+        )
         if args.out is None:
-            sys.stdout.buffer.write(layout.header)
-            _write(sys.stdout.buffer, layout, classify_rows(classifier, table, texts))
+            sys.stdout.buffer.write(layout.mark + layout.header)
+            _write(sys.stdout.buffer, layout, classify(table, texts))
             return Exit.OK
         with _alone(args.out), args.out.open("a+b") as file:
             done, rows = resume(file, layout, iter(table))
             if done:
                 note(f"Resuming after the {done:,} rows in {args.out}.")
             try:
-                _write(file, layout, classify_rows(classifier, rows, texts, has_answered=done > 0))
+                _write(file, layout, classify(rows, texts, has_answered=done > 0))
             except (ModelError, KeyboardInterrupt) as error:
                 error.add_note(f"Run the same command again to resume {args.out}.")
                 raise

@@ -1,12 +1,13 @@
 """Carrying on with an output file, which is its own record of what is done."""
 
+import codecs
 from collections.abc import Iterator
 from itertools import chain
 from typing import BinaryIO
 
 from langchain_bayespe.cli.output import Layout
-from langchain_bayespe.cli.reading.rows import Row
 from langchain_bayespe.errors import ConfigurationError
+from langchain_bayespe.tables.rows import Row
 
 
 def resume(file: BinaryIO, layout: Layout, rows: Iterator[Row]) -> tuple[int, Iterator[Row]]:
@@ -16,14 +17,22 @@ def resume(file: BinaryIO, layout: Layout, rows: Iterator[Row]) -> tuple[int, It
         return ConfigurationError(f"Won't write to {file.name}: {reason}. Delete it, or name another --out.")
 
     file.seek(0)
+    if not (start := file.read(len(codecs.BOM_UTF8))):
+        file.write(layout.mark)
+    elif start != codecs.BOM_UTF8:
+        file.seek(0)
     header = file.read(len(layout.header))
     if not layout.header.startswith(header):
         raise refusal("it exists, and has other columns than this output")
     file.write(layout.header[len(header) :])
     done = 0
     for row in rows:
-        end, expected = file.tell(), layout.line_start(row)
-        if not expected.startswith(file.read(len(expected))):
+        end = file.tell()
+        for expected in (layout.line_start(row, mentions=each) for each in (True, False)):  # Format 1 escaped those.
+            file.seek(end)
+            if expected.startswith(file.read(len(expected))):
+                break
+        else:
             raise refusal(f"it is the output for another input, which differs at row {row.number}")
         results = file.readline()
         if not results.endswith(b"\n"):

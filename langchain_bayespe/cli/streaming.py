@@ -7,25 +7,28 @@ from contextlib import closing
 from typing import Any
 
 from anyio.from_thread import start_blocking_portal
+from langchain_core.runnables import Runnable
 
-from langchain_bayespe.classifier import BayesPEClassifier
-from langchain_bayespe.cli.reading.columns import TextColumns
-from langchain_bayespe.cli.reading.rows import Row
 from langchain_bayespe.errors import InputError, RequestRefusedError
-from langchain_bayespe.running import loop
 from langchain_bayespe.running.bulk import bar_options
-from langchain_bayespe.task.prediction import Prediction
+from langchain_bayespe.tables.columns import TextColumns
+from langchain_bayespe.tables.rows import Row
 
-Result = tuple[Row, Prediction | Exception]
+Result = tuple[Row, dict[str, Any] | Exception]
 
 _CHUNK_ROWS = 64
 
 
 def classify_rows(
-    classifier: BayesPEClassifier, rows: Iterable[Row], texts: TextColumns, *, has_answered: bool = False
+    classifier: Runnable[Any, Any],
+    capacity: int,
+    rows: Iterable[Row],
+    texts: TextColumns,
+    *,
+    has_answered: bool = False,
 ) -> Generator[Result, None, None]:
     """Each row with its prediction, or with its own fault. Any other failure is raised after the rows before it."""
-    with closing(_answered_chunks(classifier, rows, texts)) as chunks:
+    with closing(_answered_chunks(classifier, capacity, rows, texts)) as chunks:
         for results in chunks:
             # A refusal is the row's own fault only if the server takes other rows.
             answered = not all(isinstance(answer, Exception) for _, answer in results)
@@ -39,10 +42,10 @@ def classify_rows(
 
 
 def _answered_chunks(
-    classifier: BayesPEClassifier, rows: Iterable[Row], texts: TextColumns
+    classifier: Runnable[Any, Any], capacity: int, rows: Iterable[Row], texts: TextColumns
 ) -> Generator[list[Result], None, None]:
     # Later chunks are under way while the first one drains, so the model never waits.
-    ahead = 2 + 2 * (loop.run(classifier.ensemble.prompter()).capacity or 0) // _CHUNK_ROWS
+    ahead = 2 + 2 * capacity // _CHUNK_ROWS
     pending: deque[Future[list[Result]]] = deque()
     with start_blocking_portal() as portal:
         for chunk in _chunks(rows):
@@ -68,7 +71,7 @@ def _chunks(rows: Iterable[Row]) -> Iterator[list[Row] | InputError]:
         yield error
 
 
-async def _classify(classifier: BayesPEClassifier, chunk: list[Row] | InputError, texts: TextColumns) -> list[Result]:
+async def _classify(classifier: Runnable[Any, Any], chunk: list[Row] | InputError, texts: TextColumns) -> list[Result]:
     if isinstance(chunk, InputError):
         raise chunk
     bar_options.set(None)

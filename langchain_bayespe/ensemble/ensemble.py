@@ -1,7 +1,5 @@
 """A classifier's settings and fit at one moment."""
 
-from langchain_bayespe.task.labels import Label
-from langchain_bayespe.ensemble.members.words import Words
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -16,15 +14,17 @@ from langchain_bayespe.backends.identity import ModelIdentity
 from langchain_bayespe.backends.none import NoModel
 from langchain_bayespe.ensemble.members import PROMPTS
 from langchain_bayespe.ensemble.members.base import Member, PromptedMember, TextMember
+from langchain_bayespe.ensemble.members.words import Words
 from langchain_bayespe.ensemble.prompter import Examples, Prompter
 from langchain_bayespe.ensemble.recording import Recording
 from langchain_bayespe.ensemble.state import Fit, Serving, Setup
-from langchain_bayespe.errors import ConfigurationError
+from langchain_bayespe.errors import ConfigurationError, argument
 from langchain_bayespe.prompts.demonstrations import select
 from langchain_bayespe.prompts.variants import Variant, build_variants, count_variants
 from langchain_bayespe.stats import Policy
 from langchain_bayespe.stats.arrays import Floats
 from langchain_bayespe.stats.features import Features, Vectors
+from langchain_bayespe.task.labels import Label
 from langchain_bayespe.task.task import Task
 
 # Signatures from other hardware differ by less than this.
@@ -135,7 +135,9 @@ class Ensemble:
         return await describe(self.text_members, self.setup.labels, texts)
 
 
-async def describe(members: Mapping[str, TextMember], labels: Sequence[Label], texts: Sequence[str]) -> dict[str, Features]:
+async def describe(
+    members: Mapping[str, TextMember], labels: Sequence[Label], texts: Sequence[str]
+) -> dict[str, Features]:
     """Each member's features of the texts, and of the labels' names."""
     names = [": ".join(filter(None, (label.words, label.description))) for label in labels]
     return {
@@ -163,7 +165,7 @@ async def connect(
         if name not in members or not _alike(signature, await members[name].signature()):
             raise ConfigurationError(
                 f"The classifier was fitted with {name}, and these are missing or from another model. "
-                f"Pass the same {name}=, or fit again."
+                f"Pass the same {argument(name)}, or fit again."
             )
     return backend, scorer
 

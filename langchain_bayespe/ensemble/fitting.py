@@ -52,7 +52,9 @@ async def fit_recorded(ensemble: Ensemble, rows: Rows, recording: Recording) -> 
     if setup.method == "calibrated":
         censoring = await asyncio.to_thread(Censoring.fit, recording.scores, recording.bounds)
     scores = recording.filled(censoring).without(bias).scores
-    combiner = await asyncio.to_thread(fit_combiner, scores, rows.y, setup.method, members=recording.members, ordered=setup.ordered)
+    combiner = await asyncio.to_thread(
+        fit_combiner, scores, rows.y, setup.method, members=recording.members, ordered=setup.ordered
+    )
     signatures = {name: await ensemble.members[name].signature() for name in combiner.members}
     return await _fit(ensemble, combiner, bias, signatures, rows.fields, rows.targets, censoring)
 

@@ -12,7 +12,7 @@ from langchain_core.embeddings import Embeddings
 from langchain_bayespe.ensemble.ensemble import Ensemble
 from langchain_bayespe.ensemble.members.embeddings import EmbeddingsMember
 from langchain_bayespe.ensemble.prompter import Prompter, warn_of_dropped
-from langchain_bayespe.errors import ConfigurationError, InputError, InputTooLongError
+from langchain_bayespe.errors import ConfigurationError, InputError, InputTooLongError, argument
 from langchain_bayespe.prompts.demonstrations import Demonstrations
 from langchain_bayespe.prompts.variants import Example, Variant
 from langchain_bayespe.running.loop import together
@@ -33,7 +33,7 @@ def _check_request(rows: Rows, strategy: str, k: int, candidates: int, embedding
     if strategy not in get_args(Strategy):
         raise ConfigurationError(f"strategy must be one of {get_args(Strategy)}; got {strategy!r}.")
     if strategy in ("diverse", "similar") and embeddings is None:
-        raise ConfigurationError(f"strategy={strategy!r} needs embeddings=, here or on the classifier.")
+        raise ConfigurationError(f"{argument('strategy', strategy)} needs {argument('embeddings')}.")
     check_whole("k", k)
     check_whole("candidates", candidates)
     if k > candidates and strategy not in ("random", "similar"):

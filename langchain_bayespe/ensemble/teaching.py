@@ -9,7 +9,7 @@ from langchain_bayespe.ensemble.ensemble import Ensemble
 from langchain_bayespe.ensemble.fitting import named
 from langchain_bayespe.ensemble.serving import LABELLED, serve
 from langchain_bayespe.ensemble.state import Fit
-from langchain_bayespe.errors import ConfigurationError, InputError, InputTooLongError
+from langchain_bayespe.errors import ConfigurationError, InputError, InputTooLongError, argument
 from langchain_bayespe.stats.calibrated import CalibratedPool
 from langchain_bayespe.stats.distillation import distil
 from langchain_bayespe.task.rows import Rows
@@ -18,9 +18,13 @@ from langchain_bayespe.task.rows import Rows
 def check_teachable(ensemble: Ensemble, labelled: int) -> None:
     """Refuse before any model call."""
     if not ensemble.text_members:
-        raise ConfigurationError('unlabelled= teaches "words" and "embeddings", under method="calibrated". Use one.')
+        raise ConfigurationError(
+            f'{argument("unlabelled")} teaches "words" and "embeddings", under {argument("method", "calibrated")}. Use one.'
+        )
     if labelled < 2:
-        raise InputError("unlabelled= needs labelled rows too, about 50, to fit the ensemble that teaches.")
+        raise InputError(
+            f"{argument('unlabelled')} needs labelled rows too, about 50, to fit the ensemble that teaches."
+        )
 
 
 async def teach(ensemble: Ensemble, labelled: Rows, unlabelled: Rows) -> Fit:

@@ -1,6 +1,5 @@
 """What a classifier, a cascade or a guard answers on held-out rows, and what its baselines do."""
 
-from langchain_bayespe.learner import Learner
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import singledispatch
@@ -17,6 +16,7 @@ from langchain_bayespe.evaluation.methods import Combined, Scored
 from langchain_bayespe.evaluation.self_assessment import self_assessed
 from langchain_bayespe.guarantee.certifiable import Certifiable
 from langchain_bayespe.guards.cascade import Cascade
+from langchain_bayespe.learner import Learner
 from langchain_bayespe.running import loop
 from langchain_bayespe.stats import Method
 from langchain_bayespe.stats.arrays import Indices
@@ -100,7 +100,9 @@ def _(learner: Learner[Any, Any, Any], rows: Rows, protocol: Protocol, *, self_a
         *protocol.notes(len(rows), len(learner.ledger.fitted)),
         "The metrics say how well its confidence tells right answers from wrong ones.",
     ]
-    return Contest({"ours": answers}, {"ours": f"This {learner._KIND}"}, y, ["right", "wrong"], protocol.held_out, notes)
+    return Contest(
+        {"ours": answers}, {"ours": f"This {learner._KIND}"}, y, ["right", "wrong"], protocol.held_out, notes
+    )
 
 
 @contest_for.register
@@ -155,7 +157,12 @@ def _(classifier: BayesPEClassifier, rows: Rows, protocol: Protocol, *, self_ass
         notes.append(f"The model named none of the labels for {unreadable} rows. They are never accepted.")
     titles = {name: title for name, title in _TITLES.items() if name in answers}
     found = Contest(
-        {name: answers[name].decided_for(ensemble.task) for name in titles}, titles, rows.y, ensemble.task.values, protocol.held_out, notes
+        {name: answers[name].decided_for(ensemble.task) for name in titles},
+        titles,
+        rows.y,
+        ensemble.task.values,
+        protocol.held_out,
+        notes,
     )
     if not baselines:
         return found

@@ -59,7 +59,9 @@ class Comparison(Result):
 
     def __str__(self) -> str:
         finding = "not clearly better or worse" if self.verdict == "unclear" else self.verdict
-        shares = [[name, *(f"{share:.1%}" for share in own.values())] for name, own in (("Old", self.old), ("New", self.new))]
+        shares = [
+            [name, *(f"{share:.1%}" for share in own.values())] for name, own in (("Old", self.old), ("New", self.new))
+        ]
         changes = [
             f"  row {each.row}: {each.old} ({each.old_outcome}) -> {each.new} ({each.new_outcome}): {each.text!r:.60}"
             for each in self.changes[:_SHOWN_CHANGES]
@@ -115,20 +117,33 @@ def compare(
     check_share("confidence_level", confidence_level)
     if not (isinstance(error_cost, int | float) and 0 <= error_cost < np.inf):
         raise ConfigurationError(f"error_cost must be a number, 0 or more; got {error_cost!r}.")
-    inputs, labels, groups = as_list(inputs), labels if callable(labels) else as_list(labels), None if groups is None else as_list(groups)
+    inputs, labels, groups = (
+        as_list(inputs),
+        labels if callable(labels) else as_list(labels),
+        None if groups is None else as_list(groups),
+    )
     if not inputs:
         raise InputError("There are no rows to compare on. Pass a few hundred labelled rows from recent traffic.")
     rows = [each.parse_rows(inputs, labels, groups, new_labels=True) for each in (old, new)]
     for name, version, own in zip(("old", "new"), (old, new), rows, strict=True):
         version.gate  # noqa: B018 (it raises if a certificate has been lost)
         if seen := version.ledger.leakage(own).refused:
-            raise InputError(f"The {name} version has learnt from {len(seen)} of these rows (the first are {seen[:5]}). Compare on others.")
+            raise InputError(
+                f"The {name} version has learnt from {len(seen)} of these rows (the first are {seen[:5]}). Compare on others."
+            )
     (old_answers, before), (new_answers, after) = _outcomes(old, rows[0]), _outcomes(new, rows[1])
     scores: dict[Outcome, float] = {"right": 1, "wrong": -error_cost, "abstained": 0}
     gains = np.array([scores[now] - scores[then] for then, now in zip(before, after, strict=True)], dtype=np.float64)
     p_value = sign_flip_p_value(np.bincount(rows[0].relations.clusters, gains))
     changes = [
-        Change(row=row, text=excerpt(rows[0].texts[row]), old=old_answers[row], new=new_answers[row], old_outcome=before[row], new_outcome=after[row])
+        Change(
+            row=row,
+            text=excerpt(rows[0].texts[row]),
+            old=old_answers[row],
+            new=new_answers[row],
+            old_outcome=before[row],
+            new_outcome=after[row],
+        )
         for row in np.argsort(gains, kind="stable").tolist()
         if old_answers[row] != new_answers[row] or before[row] != after[row]
     ]
@@ -150,6 +165,12 @@ def _outcomes(version: Certifiable[Any, Any], rows: Rows) -> tuple[list[Any], li
     accepted, correct = gate.accepts(answers.choice, answers.confidence), answers.correct(y)
     values = [version.task.values[each] for each in answers.choice] if answers.values is None else answers.values
     return (
-        [(sorted(each, key=str) if isinstance(each, list) else each) if passes else None for each, passes in zip(values, accepted, strict=True)],
-        ["abstained" if not passes else "right" if right else "wrong" for passes, right in zip(accepted, correct, strict=True)],
+        [
+            (sorted(each, key=str) if isinstance(each, list) else each) if passes else None
+            for each, passes in zip(values, accepted, strict=True)
+        ],
+        [
+            "abstained" if not passes else "right" if right else "wrong"
+            for passes, right in zip(accepted, correct, strict=True)
+        ],
     )

@@ -1,17 +1,17 @@
 """Measuring a classifier, a cascade or a guard on labelled rows."""
 
-from langchain_bayespe.evaluation.summary import TITLES, summarise
 from collections.abc import Iterable
 from typing import Any
 
 from langchain_bayespe.errors import InputError
 from langchain_bayespe.evaluation import verdicts
-from langchain_bayespe.evaluation.breakdown import confident_mistakes, errors_by_label
 from langchain_bayespe.evaluation.baselines import Protocol, contest_for
+from langchain_bayespe.evaluation.breakdown import confident_mistakes, errors_by_label
 from langchain_bayespe.evaluation.folds import FOLDS
 from langchain_bayespe.evaluation.measures import Measures
 from langchain_bayespe.evaluation.notes import on_answers, on_rows
 from langchain_bayespe.evaluation.results import Evaluation
+from langchain_bayespe.evaluation.summary import TITLES, summarise
 from langchain_bayespe.guarantee.audit import audit_answers, rows_to_audit
 from langchain_bayespe.guarantee.certifiable import Certifiable
 from langchain_bayespe.guarantee.sampling import like_traffic
@@ -94,7 +94,12 @@ def evaluate(
         summary=summary,
         verdict=f"{verdict.headline} {verdict.basis}",
         protocol="held-out" if contest.held_out else "cross-validation",
-        notes=[*contest.notes, *on_rows(classifier, rows, traffic, audited=bool(audit)), *on_answers(contest), *(f"{TITLES[name]}: {value:.3f}." for name, value in summary.items())],
+        notes=[
+            *contest.notes,
+            *on_rows(classifier, rows, traffic, audited=bool(audit)),
+            *on_answers(contest),
+            *(f"{TITLES[name]}: {value:.3f}." for name, value in summary.items()),
+        ],
         rows=len(rows),
         max_error=verdict.max_error,
         confidence_level=confidence_level,

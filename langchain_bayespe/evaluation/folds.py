@@ -26,7 +26,7 @@ def split(rows: Rows, folds: int, seed: int) -> list[Fold]:
     if len(first_rows) < folds:
         raise InputError(
             f"{folds} folds need at least {folds} different inputs; got {len(first_rows)}. "
-            "Label more rows (a few hundred give a useful picture), or lower folds."
+            "Label more rows (a few hundred give a useful picture)."
         )
     rng = np.random.default_rng(seed)
     dealing_order = np.lexsort((rng.random(len(first_rows)), rows.y[first_rows]))

@@ -61,7 +61,9 @@ def estimate_rate(
     """
     check_share("confidence_level", confidence_level)
     if classifier.tags or isinstance(classifier, RAGGuard):
-        raise ConfigurationError(f"estimate_rate takes what gives one label an input; got a {type(classifier).__name__}.")
+        raise ConfigurationError(
+            f"estimate_rate takes what gives one label an input; got a {type(classifier).__name__}."
+        )
     many, few = classifier.parse_rows(unlabelled, None), classifier.parse_rows(inputs, as_list(labels), groups)
     if not many or not few or (worth := effective_size(few.relations.clusters)) < _FEWEST_ROWS:
         raise InputError(f"It takes some unlabelled inputs, and {_FEWEST_ROWS} different labelled ones or more.")
@@ -75,4 +77,7 @@ def estimate_rate(
         prediction_powered(scores[:, index], answers.probabilities[:, index], y == index, worth, confidence_level)
         for index in range(scores.shape[1])
     )
-    return {label: Rate(value=value, low=low, high=high) for label, (value, low, high) in zip(classifier.task.values, found, strict=True)}
+    return {
+        label: Rate(value=value, low=low, high=high)
+        for label, (value, low, high) in zip(classifier.task.values, found, strict=True)
+    }

@@ -1,6 +1,5 @@
 """Which rows to label next."""
 
-from langchain_bayespe.stats.features import Vectors, unit_length
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,7 +9,7 @@ from langchain_bayespe.errors import renumbering
 from langchain_bayespe.guarantee.certifiable import Certifiable
 from langchain_bayespe.stats.arguments import check_whole
 from langchain_bayespe.stats.arrays import Floats
-
+from langchain_bayespe.stats.features import Vectors, unit_length
 
 # More candidates add little to the choice, and cost model calls.
 _MAX_CANDIDATES = 3000

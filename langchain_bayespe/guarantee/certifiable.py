@@ -1,9 +1,5 @@
 """The life cycle of everything that can be certified: fitting, certifying, serving, saving and loading."""
 
-from langchain_bayespe.ensemble.members.words import Words
-from langchain_bayespe.stats.features import Vectors
-from langchain_bayespe.running import loop
-from langchain_bayespe.task.inputs import to_text
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
@@ -13,17 +9,21 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from langchain_core.runnables import RunnableConfig
 from pydantic import ValidationError
 
-from langchain_bayespe.errors import CertificationError, ConfigurationError, LoadError, renumbering
+from langchain_bayespe.ensemble.members.words import Words
+from langchain_bayespe.errors import CertificationError, ConfigurationError, LoadError, argument, renumbering
 from langchain_bayespe.guarantee.certificate import Certificate
 from langchain_bayespe.guarantee.evidence import Evidence
 from langchain_bayespe.guarantee.ledger import Ledger, Try
 from langchain_bayespe.guarantee.sampling import like_traffic, split_rows
 from langchain_bayespe.guarantee.signatures import Signature
 from langchain_bayespe.guarantee.trial import MaxError, Target, Trial
+from langchain_bayespe.running import loop
 from langchain_bayespe.running.recheck import Recheck
 from langchain_bayespe.running.steps import StepRunnable, Steps, on_thread
 from langchain_bayespe.stats.arrays import Floats, Indices
+from langchain_bayespe.stats.features import Vectors
 from langchain_bayespe.task.answers import Answers, Gate
+from langchain_bayespe.task.inputs import to_text
 from langchain_bayespe.task.rows import Rows
 from langchain_bayespe.task.task import Task
 from langchain_bayespe.values import digest, explain
@@ -318,7 +318,9 @@ class Certifiable(StepRunnable[Input, Output]):
         """What a result answers, or would have answered, in the form that its true answer is given in."""
         return next(iter(result["probabilities"])) if result["label"] is None else result["label"]
 
-    def as_evaluator(self, key: str | None = None, read: Callable[..., Any] | None = None) -> Callable[..., dict[str, Any]]:
+    def as_evaluator(
+        self, key: str | None = None, read: Callable[..., Any] | None = None
+    ) -> Callable[..., dict[str, Any]]:
         """Make a function that scores an app's outputs, as LangSmith's `evaluate` takes it.
 
         Example:
@@ -358,8 +360,8 @@ class Certifiable(StepRunnable[Input, Output]):
             raise CertificationError(
                 f"No threshold can be certified: {len(refused)} of these rows (the first are {refused[:5]}), or their "
                 "copies or groups, were used for fitting (with or without labels), as examples or to set a threshold, "
-                "or were suggested for labelling. Certify on other rows, drawn at random from real traffic, or let "
-                "fit(..., max_error=...) split them."
+                "or were suggested for labelling. Certify on other rows, drawn at random from real traffic, or fit "
+                f"with {argument('max_error')}, which splits them."
             )
 
     def _sample(self, target: Target, rows: Rows, given: int) -> Rows:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from langchain_bayespe.errors import CertificationError
+from langchain_bayespe.errors import CertificationError, argument
 from langchain_bayespe.stats.arguments import check_whole
 from langchain_bayespe.stats.certificates import resample_to_prior
 from langchain_bayespe.task.rows import Rows
@@ -33,7 +33,9 @@ def like_traffic(rows: Rows, task: Task, label_mix: Sequence[float] | None) -> R
         return rows
     present = set(rows.targets)
     if missing := [label for index, label in enumerate(task.values) if index not in present]:
-        raise CertificationError(f"class_prior expects the labels {missing}, but no held-out row has them. Add some.")
+        raise CertificationError(
+            f"{argument('class_prior')} expects the labels {missing}, but no held-out row has them. Add some."
+        )
     # A truth that is none of the labels has no share in the mix, and keeps the share that it has among the rows.
     known, new = np.flatnonzero(rows.y >= 0), np.flatnonzero(rows.y < 0)
     sample = known[resample_to_prior(rows.y[known], label_mix)]

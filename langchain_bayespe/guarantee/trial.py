@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from langchain_bayespe.errors import CertificationError, ConfigurationError
+from langchain_bayespe.errors import CertificationError, ConfigurationError, argument
 from langchain_bayespe.guarantee.certificate import Certificate, LabelThreshold
 from langchain_bayespe.guarantee.evidence import Evidence
 from langchain_bayespe.stats.arguments import check_share
@@ -69,10 +69,12 @@ class Target:
             there_are += f", which count as {count}, since copies, a group or an agent's run count once"
         more = math.ceil((needed - count) * given / count) if count else needed
         best = (
-            f", or accept max_error={math.ceil(100 * (1 - significance ** (1 / count))) / 100} at best" if count else ""
+            f", or accept {argument('max_error', math.ceil(100 * (1 - significance ** (1 / count))) / 100)} at best"
+            if count
+            else ""
         )
         raise CertificationError(
-            f"Certifying max_error={loosest:g} takes at least {needed} held-out rows without a mistake, and "
+            f"Certifying {argument('max_error', loosest)} takes at least {needed} held-out rows without a mistake, and "
             f"{there_are}. Label at least {more} more (a few hundred is usual){best}."
         )
 
@@ -160,7 +162,9 @@ class Trial:
         if fresh.reachable_error is None:
             return f"{subject}{more} No error rate below 0.5 is within reach."
         within_reach = (
-            f"max_error={again.reachable_error:g} is" if again.reachable_error else "no error rate below 0.5 is"
+            f"{argument('max_error', again.reachable_error)} is"
+            if again.reachable_error
+            else "no error rate below 0.5 is"
         )
         return (
             f"{subject}{more} Each try on the same rows makes the test stricter, and this was try {self.all_tries}: "

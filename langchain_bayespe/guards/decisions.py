@@ -85,7 +85,8 @@ class BayesPEDecisionModel(BaseDecisionModel):
             model=self.backend,
             labels=_labels(question),
             instructions=_text(question.instructions),
-            min_confidence=self.min_confidence, ordered=isinstance(question, Score),
+            min_confidence=self.min_confidence,
+            ordered=isinstance(question, Score),
         )
 
     def _own_classifier(self, name: str, question: Any) -> BayesPEClassifier | None:

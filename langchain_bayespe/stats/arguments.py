@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from langchain_bayespe.errors import ConfigurationError, InputError
+from langchain_bayespe.errors import ConfigurationError, InputError, argument
 from langchain_bayespe.stats.arrays import Flags, Floats, Indices
 
 # Wide enough for probabilities that were rounded or computed in half precision.
@@ -26,7 +26,7 @@ def check_share(name: str, value: object) -> None:
     remedy = "Pass a share, such as 0.05 for 5% or 0.9 for 90%."
     if isinstance(value, Real) and 1 < float(value) < 100:
         remedy = f"For {float(value):g}%, pass {float(value) / 100:g}."
-    raise ConfigurationError(f"{name} must be above 0 and below 1, got {value!r}. {remedy}")
+    raise ConfigurationError(f"{argument(name).removesuffix('=')} must be above 0 and below 1, got {value!r}. {remedy}")
 
 
 def as_outcomes(confidence: ArrayLike, correct: ArrayLike) -> tuple[Floats, Flags]:
@@ -105,7 +105,7 @@ def check_features(features: ArrayLike, name: str, n_rows: int, width: int | Non
 def check_class_prior(class_prior: ArrayLike, n_labels: int) -> Floats:
     """Shares or counts of the labels, scaled to sum to one."""
     error = ConfigurationError(
-        f"class_prior must hold a positive share for each of the {n_labels} labels, got {class_prior!r}. "
+        f"{argument('class_prior').removesuffix('=')} must hold a positive share for each of the {n_labels} labels, got {class_prior!r}. "
         "Give a rare label a small share, or remove a label that never occurs."
     )
     try:

@@ -38,7 +38,11 @@ def fit_calibrated(log_probs: Floats, y: Indices, features: Mapping[str, Feature
     sample = blocks[0][kept]
     # Dealing out rows sorted by label keeps the label mix in every fold.
     folds = np.argsort(np.argsort(y, kind="stable")) % _FOLDS
-    models = [fit_discriminant(scores[folds != each], y[folds != each]).smoothed(smoother) for each in np.unique(folds) if n_prompts]
+    models = [
+        fit_discriminant(scores[folds != each], y[folds != each]).smoothed(smoother)
+        for each in np.unique(folds)
+        if n_prompts
+    ]
     members = {name: (features[name].traits, held_out[kept]) for name, (_, held_out) in ridges.items()}
     stack = _Stack(scores[sample], y[sample], folds[sample], models, members).pruned()
 
@@ -109,7 +113,9 @@ class _Stack:
         return kept
 
 
-def judges_of_familiarity(features: Mapping[str, Features], y: Indices, rows: Indices) -> tuple[tuple[str, Familiarity], ...]:
+def judges_of_familiarity(
+    features: Mapping[str, Features], y: Indices, rows: Indices
+) -> tuple[tuple[str, Familiarity], ...]:
     """The best judge, and after it the best that needs no prompt."""
     judges = []
     for name in sorted(features, key=lambda name: -features[name].traits.judges_familiarity):

@@ -1,10 +1,9 @@
 """Fitting a combiner, which turns the scores of several prompts into one probability per label."""
 
-import numpy as np
-from langchain_bayespe.stats.scales import scale_smoother
 from collections.abc import Mapping
 from typing import Any, Literal, Self, get_args
 
+import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field, model_validator
 
@@ -22,6 +21,7 @@ from langchain_bayespe.stats.calibrated_fit import fit_calibrated
 from langchain_bayespe.stats.features import Features
 from langchain_bayespe.stats.mixture import Mixture, fit_mixture
 from langchain_bayespe.stats.policy import MemberFeatures, Policy, by_member
+from langchain_bayespe.stats.scales import scale_smoother
 from langchain_bayespe.stats.stored import Stored
 
 Method = Literal["calibrated", "paper", "uniform", "best", "mixture", "ridge"]

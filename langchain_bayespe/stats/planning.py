@@ -29,15 +29,22 @@ def rows_to_fit(
 
     The forecast is from a fit on `fitted` rows, and a share `tested` of the rest will count.
     """
-    margin = NormalDist().inv_cdf(confidence_level) * np.sqrt(max_error * (1 - max_error) / _ACCEPTED_SHARES)
 
     def accepted(count: int) -> float:
-        errors = _MISJUDGED * _errors(forecast) * (fitted / count) ** _LEARNING_RATE
-        passes = errors + margin / np.sqrt(tested * (rows - count)) <= max_error
-        return float((passes * _ACCEPTED_SHARES).max(axis=1).mean()) - _WORTHWHILE * count / fitted
+        share = expected_share(forecast, count / fitted, tested * (rows - count), max_error, confidence_level)
+        return share - _WORTHWHILE * count / fitted
 
     counts = [round(share * rows) for share in _FITTING_SHARES]
     return max([fitted, *(count for count in counts if count > fitted)], key=accepted)
+
+
+def expected_share(
+    forecast: Sequence[float], growth: float, certifying: float, max_error: float, confidence_level: float
+) -> float:
+    """The share of inputs to expect accepted, with `growth` times the fitting rows and so many to certify on."""
+    margin = NormalDist().inv_cdf(confidence_level) * np.sqrt(max_error * (1 - max_error) / _ACCEPTED_SHARES)
+    passes = _MISJUDGED * _errors(forecast) / growth**_LEARNING_RATE + margin / np.sqrt(certifying) <= max_error
+    return float((passes * _ACCEPTED_SHARES).max(axis=1).mean())
 
 
 def _errors(forecast: Sequence[float]) -> Floats:

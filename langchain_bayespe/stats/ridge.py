@@ -38,10 +38,19 @@ class Ridge(Stored):
     def scaled(self, factors: Floats) -> "Ridge":
         """With each label's score times its factor. Labels past the last factor are left out."""
         kept = slice(len(factors))
-        return Ridge(dimensions=self.dimensions, matrix=compact(factors * self.matrix[:, kept]), bias=factors * self.bias[kept])
+        return Ridge(
+            dimensions=self.dimensions, matrix=compact(factors * self.matrix[:, kept]), bias=factors * self.bias[kept]
+        )
 
 
-def fit_ridge(features: Features, targets: Floats, blocks: Sequence[Indices], *, smoother: Floats | None = None, balanced: bool = True) -> tuple[Ridge, Floats]:
+def fit_ridge(
+    features: Features,
+    targets: Floats,
+    blocks: Sequence[Indices],
+    *,
+    smoother: Floats | None = None,
+    balanced: bool = True,
+) -> tuple[Ridge, Floats]:
     """The member, and the scores [rows, labels] that each row of the first block gets when it is left out.
 
     Each block is fitted alone and the fits are averaged (Zhang, Duchi and Wainwright, 2013), so time is linear in the

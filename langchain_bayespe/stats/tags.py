@@ -9,7 +9,7 @@ from langchain_bayespe.stats.arrays import Flags, Floats, Indices, logit, sigmoi
 from langchain_bayespe.stats.calibrated_fit import judges_of_familiarity
 from langchain_bayespe.stats.claims import ClaimEvidence, ClaimPool, ClaimTruth, fit_claim_pool
 from langchain_bayespe.stats.familiarity import Familiarity
-from langchain_bayespe.stats.features import Features, Vectors, blocks_of, compact
+from langchain_bayespe.stats.features import Features, Vectors, blocks_of
 from langchain_bayespe.stats.ridge import Ridge, fit_ridge
 from langchain_bayespe.stats.stacking import Belief
 from langchain_bayespe.stats.stored import Array, Stored
@@ -74,7 +74,9 @@ class TagPool(Stored):
         return sigmoid((logits + added).clip(-2 * _MAX_LOGIT, _MAX_LOGIT))
 
 
-def fit_tag_pool(choice: Floats | None, features: Mapping[str, Features], truth: Flags) -> tuple[TagPool, Indices, Floats]:
+def fit_tag_pool(
+    choice: Floats | None, features: Mapping[str, Features], truth: Flags
+) -> tuple[TagPool, Indices, Floats]:
     """The pool without checks, some of the rows, and the logits that each of those gets when it is left out."""
     rarest = np.where(truth.any(axis=1), (truth / (truth.sum(axis=0) + 1)).argmax(axis=1), -1)
     blocks, tags = blocks_of(rarest), truth.shape[1]
@@ -83,7 +85,12 @@ def fit_tag_pool(choice: Floats | None, features: Mapping[str, Features], truth:
     scales = (rates * (1 - rates)) ** -0.5
     scales /= np.sqrt(np.mean(rates * (1 - rates) * scales**2) / np.mean(rates * (1 - rates)))
     ridges = {
-        name: fit_ridge(each._replace(traits=each.traits._replace(penalty=_PENALTY * each.traits.penalty)), truth.astype(np.float64), blocks, balanced=False)
+        name: fit_ridge(
+            each._replace(traits=each.traits._replace(penalty=_PENALTY * each.traits.penalty)),
+            truth.astype(np.float64),
+            blocks,
+            balanced=False,
+        )
         for name, each in features.items()
     }
     columns = {name: held_out * scales for name, (_, held_out) in ridges.items()}

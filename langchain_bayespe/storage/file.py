@@ -34,12 +34,12 @@ def write(path: Path, kind: str, content: dict[str, Any]) -> None:
     write_atomically(path, text)
 
 
-def write_atomically(path: Path, text: str) -> None:
+def write_atomically(path: Path, content: str | bytes) -> None:
     """Replace the file in one step. Neither a failure nor a kill leaves a draft behind for good."""
     draft = path.with_name(f".{path.name}.{uuid4().hex}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        _write_draft(draft, text.encode())
+        _write_draft(draft, content.encode() if isinstance(content, str) else content)
         if path.exists():
             shutil.copymode(path, draft)
         draft.replace(path)
@@ -67,6 +67,13 @@ def _write_draft(draft: Path, content: bytes) -> None:
         return os.link(f"/proc/self/fd/{file.fileno()}", draft.name, dst_dir_fd=folder)
     with draft.open("wb") as file:
         write_to(file)
+
+
+def kind_of(path: Path) -> str | None:
+    """What a file holds, going by its start."""
+    with suppress(OSError), path.open("rb") as file:
+        return next((kind for kind in format_2.KINDS if f'"{kind}": {{'.encode() in file.peek(200)[:200]), None)
+    return None
 
 
 def read(path: Path, kind: str) -> Any:

@@ -23,7 +23,8 @@ def migrate(saved: dict[str, Any]) -> dict[str, Any]:
         "setup": saved["setup"] | {"members": None, "ordered": False},
         "serving": saved["serving"] | {"abstain_on": [], "requires": [], "tolerance": 0},
         "fit": state["fit"] and _fit(state["fit"]),
-        "certificate": state["certificate"] and state["certificate"] | {"signatures": {}, "abstention_cutoff": None, "tolerance": 0, "errors": "wrong"},
+        "certificate": state["certificate"]
+        and state["certificate"] | {"signatures": {}, "abstention_cutoff": None, "tolerance": 0, "errors": "wrong"},
         "ledger": {
             "selected": ledger["taught"],
             "fitted": ledger["fitted"],

@@ -337,7 +337,13 @@ class Tagger(_Closed):
     ledger: Ledger
 
 
-KINDS: dict[str, type] = {"classifier": Classifier, "cascade": Cascade, "guard": Guard, "claim check": ClaimCheck, "tagger": Tagger}
+KINDS: dict[str, type] = {
+    "classifier": Classifier,
+    "cascade": Cascade,
+    "guard": Guard,
+    "claim check": ClaimCheck,
+    "tagger": Tagger,
+}
 
 
 class Tries(TypedDict):

@@ -26,9 +26,9 @@ def composite_name(parts: Iterable[tuple[str, Iterable[float]]]) -> str:
     return digest(*((name, list(thresholds)) for name, thresholds in parts))
 
 
-def output_stamp(ensemble: Ensemble, gate: Gate, columns: dict[str, int]) -> str:
+def output_stamp(policy: str, gate: Gate, columns: dict[str, int]) -> str:
     """What `bayespe predict` ends each line with, and resumes a file by."""
-    return digest(classifier_name(ensemble), list(gate.thresholds), gate.candidate_cutoff, columns)[:8]
+    return digest(policy, list(gate.thresholds), gate.candidate_cutoff, columns)[:8]
 
 
 def _as_json(setup: Setup) -> str:

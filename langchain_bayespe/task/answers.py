@@ -77,7 +77,9 @@ class Answers:
         )
 
     @classmethod
-    def read(cls, results: Sequence[Mapping[str, Any]], labels: Sequence[Any], values: Iterable[Any] | None = None) -> Self:
+    def read(
+        cls, results: Sequence[Mapping[str, Any]], labels: Sequence[Any], values: Iterable[Any] | None = None
+    ) -> Self:
         """From what `batch` returned. A result without a `label` has the labels right and wrong."""
         shares = [
             [each["probabilities"][label] for label in labels]
@@ -115,7 +117,9 @@ class Answers:
         distances = abs(places[:, None] - places)
         choice = (self.probabilities @ (distances + _TOWARD_THE_MEAN * distances**2)).argmin(axis=1)
         confidence = (self.probabilities * (distances[choice] <= task.tolerance)).sum(axis=1).clip(max=1)
-        return replace(self, choice=np.where(self.answered, choice, NO_LABEL), confidence=confidence, tolerance=task.tolerance)
+        return replace(
+            self, choice=np.where(self.answered, choice, NO_LABEL), confidence=confidence, tolerance=task.tolerance
+        )
 
     def with_known_truth(self, y: Indices) -> tuple[Floats, Indices]:
         """The probabilities and the truth, of the rows whose truth is one of the labels."""
@@ -136,5 +140,7 @@ class Answers:
 
     @classmethod
     def concatenate(cls, parts: Sequence["Answers"]) -> "Answers":
-        arrays: dict[str, Any] = {name: np.concatenate([part._arrays[name] for part in parts]) for name in parts[0]._arrays}
+        arrays: dict[str, Any] = {
+            name: np.concatenate([part._arrays[name] for part in parts]) for name in parts[0]._arrays
+        }
         return replace(parts[0], **arrays)

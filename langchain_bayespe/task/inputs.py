@@ -1,13 +1,17 @@
 """Any kind of input as the text that goes into a prompt."""
 
+import dataclasses
+import json
 import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from langchain_core.documents import Document
 from langchain_core.messages import BaseMessage, ChatMessage, convert_to_messages
 from langchain_core.prompt_values import PromptValue
+from pydantic import BaseModel
 
 from langchain_bayespe.errors import InputError, InputTooLongError, at_row
 from langchain_bayespe.values import digest
@@ -16,6 +20,7 @@ ClassifierInput = str | Mapping[str, Any] | Document | BaseMessage | Sequence[An
 
 MAX_CHARS = 1_000_000
 _MAX_DEPTH = 8
+_BINARY = re.compile(r"[A-Za-z0-9+/=]{200}|;base64,|\"b'")
 _SPEAKERS = {"human": "User", "ai": "Assistant"}
 
 # Where a space stops text from acting as a control token (<|im_end|>, [INST]) or a fetched image.
@@ -40,11 +45,24 @@ CONTENT_FREE = ("N/A", "", defuse("[MASK]"))
 
 def field_names(input_: Any) -> tuple[str, ...]:
     """The input's named fields. A single field counts as plain text."""
+    input_ = as_mapping(input_)
     return tuple(map(str, input_)) if isinstance(input_, Mapping) and len(input_) > 1 else ()
+
+
+def as_mapping(value: Any) -> Any:
+    """A dataclass, a named tuple or a pydantic object as its fields. LangChain's own objects stay as they are."""
+    if isinstance(value, str | Mapping | Document | BaseMessage | PromptValue):
+        return value
+    if isinstance(value, BaseModel):
+        return dict(value)
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return value._asdict() if isinstance(value, tuple) and hasattr(value, "_asdict") else value
 
 
 def to_text(input_: Any, fields: tuple[str, ...] | None = None, requires: tuple[str, ...] = ()) -> str:
     """The input as text. `fields` are the ones that the classifier was built on, in their order."""
+    input_ = as_mapping(input_)
     if lacking := [name for name in requires if not isinstance(input_, Mapping) or is_blank(input_.get(name))]:
         raise InputError(
             f"The input has no {' and no '.join(lacking)}. Pass a mapping with the fields {list(requires)}."
@@ -68,7 +86,7 @@ def to_text(input_: Any, fields: tuple[str, ...] | None = None, requires: tuple[
 
 
 def is_blank(input_: Any) -> bool:
-    return not _text(input_, _MAX_DEPTH).strip()
+    return not _text(as_mapping(input_), _MAX_DEPTH - 1).strip()
 
 
 def to_texts(inputs: Sequence[Any], fields: tuple[str, ...] | None, requires: tuple[str, ...] = ()) -> list[str]:
@@ -97,6 +115,7 @@ def split_at_last_request(request: Any) -> tuple[str, int | None]:
 
 def as_messages(value: Any) -> list[BaseMessage]:
     """The conversation that a value is, or an empty list."""
+    value = value.tolist() if isinstance(value, np.ndarray) else value
     if isinstance(value, PromptValue | BaseMessage):
         return [value] if isinstance(value, BaseMessage) else value.to_messages()
     return [*map(_as_message, value)] if isinstance(value, list | tuple) and all(map(_is_message, value)) else []
@@ -114,6 +133,8 @@ def _text(value: Any, depth: int) -> str:
             return _conversation([value])
         case PromptValue():
             return _conversation(value.to_messages())
+        case np.ndarray():
+            return _text(value.tolist(), depth - 1)
         case Mapping():
             parts = {str(name): _text(item, depth - 1).strip() for name, item in value.items()}
             if len(parts) == 1 or not any(parts.values()):
@@ -143,6 +164,13 @@ def _is_message(item: Any) -> bool:
 
 def _as_message(item: Any) -> BaseMessage:
     try:
+        # A table fills the keys that only other messages have with None.
+        if isinstance(item, Mapping):
+            item = {
+                key: each.tolist() if isinstance(each, np.ndarray) else each
+                for key, each in item.items()
+                if each is not None or key == "content"
+            }
         return convert_to_messages([item])[0]
     except (ValueError, KeyError):  # A role that LangChain doesn't know, such as "customer".
         return ChatMessage(role=item["role"], content=str(item["content"] or ""))
@@ -157,6 +185,30 @@ def _conversation(messages: Sequence[BaseMessage]) -> str:
 
 def _message_text(message: BaseMessage) -> str:
     calls = (f"(calls {call['name']} with {call['args']})" for call in getattr(message, "tool_calls", ()))
-    blocks = () if isinstance(message.content, str) else message.content_blocks
-    media = (f"({block['type']} not shown)" for block in blocks if block["type"] in ("image", "audio", "video", "file"))
-    return " ".join((message.text, *media, *calls)).strip()
+    blocks = [message.content] if isinstance(message.content, str) else message.content_blocks
+    return " ".join(filter(None, (*(_block_text(block, _MAX_DEPTH) for block in blocks), *calls))).strip()
+
+
+def _block_text(block: Any, depth: int) -> str:
+    """Every kind of content is shown or marked, but for thinking, and for tool calls, which are listed apart."""
+    match block:
+        case str():
+            return block
+        case _ if not depth:
+            return "(content not shown)"
+        case {"type": "reasoning" | "thinking" | "redacted_thinking" | "tool_call" | "tool_use" | "function_call"}:
+            return ""
+        case {"type": "non_standard", "value": inner}:
+            return _block_text(inner, depth - 1)
+        case {"text": str(text)}:
+            return text
+        case {"type": "image" | "audio" | "video" | "file" | "text-plain" as kind}:
+            return f"({kind} not shown)"
+        case {"content": str() | list() as content}:
+            parts = [block.get("title") or "", *([content] if isinstance(content, str) else content)]
+            return " ".join(filter(None, (_block_text(part, depth - 1) for part in parts)))
+        case {"json": data} | {"output": data} | {"args": data}:
+            return json.dumps(data, ensure_ascii=False, default=str)
+    shown = json.dumps(block, ensure_ascii=False, default=str)
+    is_binary = isinstance(block, Mapping) and _BINARY.search(shown)
+    return f"({block.get('type', 'content')} not shown)" if is_binary else shown

@@ -59,7 +59,7 @@ def parse_labels(given: Any) -> tuple[Label, ...]:
     described = given.items() if isinstance(given, Mapping) else ((label, "") for label in given)
     labels: dict[str, Label] = {}
     for item, description in described:
-        label = item if isinstance(item, Label) else _label(item, description)
+        label = item if isinstance(item, Label) else parse_label(item, description)
         twin = labels.setdefault(spelling_key(label.words), label)
         if twin is not label:
             raise ConfigurationError(
@@ -72,7 +72,7 @@ def parse_labels(given: Any) -> tuple[Label, ...]:
     return tuple(labels.values())
 
 
-def _label(given: Any, description: str | None) -> Label:
+def parse_label(given: Any, description: str | None) -> Label:
     if not isinstance(plain(given), str | int) or not words_for(given):
         raise ConfigurationError(
             f"A label must be a non-empty string, an integer, a boolean or an enum member; got {given!r}."
@@ -92,16 +92,18 @@ def as_given(labels: Sequence[Label], class_prior: Sequence[float] | None) -> di
     }
 
 
-def relabel(labels: Sequence[Label], renamed: Mapping[Any, Any], added: Mapping[Any, str]) -> tuple[tuple[Label, ...], list[int]]:
+def relabel(
+    labels: Sequence[Label], renamed: Mapping[Any, Any], added: Mapping[Any, str]
+) -> tuple[tuple[Label, ...], list[int]]:
     """The labels with some renamed, which may merge them, and some added; and where each old one now stands."""
     now: dict[Any, Label] = {}
     for label in labels:
         value = renamed.get(label.value, label.value)
-        own = label if value == label.value else _label(value, label.description)
+        own = label if value == label.value else parse_label(value, label.description)
         descriptions = dict.fromkeys(filter(None, (now.get(value, own).description, own.description)))
         now[value] = own.model_copy(update={"description": "; ".join(descriptions)})
     places = [list(now).index(renamed.get(label.value, label.value)) for label in labels]
-    new = (_label(value, description) for value, description in added.items() if value not in now)
+    new = (parse_label(value, description) for value, description in added.items() if value not in now)
     return parse_labels([*now.values(), *new]), places
 
 

@@ -1,7 +1,7 @@
 """What a classifier returns."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict

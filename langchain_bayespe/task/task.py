@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from langchain_bayespe.errors import ConfigurationError, InputError
+from langchain_bayespe.errors import ConfigurationError, InputError, at_row
 from langchain_bayespe.running.lists import as_list
 from langchain_bayespe.task.inputs import field_names, to_text, to_texts
 from langchain_bayespe.task.labels import Label, parse_labels, plain, spelling_key
@@ -66,6 +66,13 @@ class Task:
         choices = ", ".join(map(repr, self.values[:20]))
         raise InputError(f"{where} has the label {label!r}, which is not one of: {choices}.")
 
+    def index_at(self, label: Any, row: int, *, may_be_new: bool) -> int:
+        """The same for a row's label, whose error then knows its row."""
+        try:
+            return self.index(label, "It", may_be_new=may_be_new)
+        except InputError as error:
+            raise at_row(error, row) from None
+
     def by_label(self, given: Mapping[Any, Any], what: str, optional: Iterable[int] = ()) -> list[Any]:
         """A mapping's values in the order of the labels. It must cover all but the optional ones, which get `None`."""
         named = {self.index(label, what): value for label, value in given.items()}
@@ -98,7 +105,7 @@ class Task:
             raise InputError(f"There are {len(inputs)} inputs but {len(truths)} labels. Give one label an input.")
         fields = field_names(inputs[0]) if self.fields is None and inputs else self.fields
         texts = to_texts(inputs, fields, self.requires)
-        targets = [self.index(truth, f"Row {row}", may_be_new=new_labels) for row, truth in enumerate(truths or ())]
+        targets = [self.index_at(truth, row, may_be_new=new_labels) for row, truth in enumerate(truths or ())]
         return Rows(
             originals=inputs,
             inputs=inputs,

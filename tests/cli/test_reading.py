@@ -9,8 +9,10 @@ import pytest
 
 from langchain_bayespe import InputError
 from langchain_bayespe.cli.arguments import parse
-from langchain_bayespe.cli.reading import decoding, labelled
-from langchain_bayespe.cli.reading.labelled import read_labelled
+from langchain_bayespe.tables import decoding, labelled
+from langchain_bayespe.tables.labelled import read_labelled
+from langchain_bayespe.tables.notes import LOGGER
+from langchain_bayespe.tables.source import Source
 from tests.support import TEAMS
 
 PAIRS = [("I was charged twice", "billing"), ("The app won't start", "technical")] * 2
@@ -23,8 +25,8 @@ def read(tmp_path):
     def read_bytes(content, *options, name="data.csv"):
         path = tmp_path / name
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        rows = read_labelled(parse(["evaluate", str(path), "--model", "unused", *options]))
-        return list(zip(rows.inputs, rows.found_labels(), strict=True))
+        rows = read_labelled(Source.of(parse(["evaluate", str(path), "--model", "unused", *options])))
+        return [(text, label) for text, [label] in zip(rows.inputs, rows.found_labels(), strict=True)]
 
     return read_bytes
 
@@ -121,10 +123,12 @@ def test_labels(read, typed, labels):
     assert list(map(repr, found)) == list(map(repr, labels))
 
 
-def test_columns_are_told_by_their_values_and_the_choice_is_said(read, capsys):
+def test_columns_are_told_by_their_values_and_the_choice_is_said(read, caplog, monkeypatch):
+    monkeypatch.setattr(LOGGER, "propagate", True)
+    caplog.set_level("INFO")
     pairs = read("ticket,wording,queue\n" + "".join(f"{n},help with {n},{TEAMS[n % 2]}\n" for n in range(6)))
     assert pairs[0] == ("help with 0", "billing")
-    assert "'wording' as --text-column" in capsys.readouterr().err
+    assert "'wording' as --text-column" in caplog.text
 
 
 def test_unquoted_tsv_keeps_its_quotes(read):

@@ -16,6 +16,7 @@ LAYERS = [
         "backends",
         "ensemble",
         "storage",
+        "tables",
     ),
     *(
         "guarantee",

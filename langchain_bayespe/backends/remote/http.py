@@ -16,6 +16,7 @@ from langchain_bayespe.errors import (
     ModelError,
     RequestRefusedError,
     TransientError,
+    argument,
 )
 from langchain_bayespe.running import loop
 
@@ -38,7 +39,7 @@ def checked_url(url: str) -> str:
     """The URL without a final slash, if requests can safely go to it."""
     parts = urlsplit(url)
     if "@" in parts.netloc or parts.query:
-        raise ConfigurationError("The server's URL holds credentials or a query. Pass the key as an argument.")
+        raise ConfigurationError(f"The server's URL holds credentials or a query. Give the key as {_key_argument()}.")
     if parts.scheme not in ("http", "https") or not parts.hostname:
         raise ConfigurationError("The server's URL must look like http://localhost:8080.")
     return url.rstrip("/")
@@ -71,7 +72,9 @@ def failure(source: str, status: int, body: str, headers: Mapping[str, str]) -> 
         remedy = "Use a model or a plan that gives them, or sample with ChatModel(llm, samples=10)."
         return RequestRefusedError(f"{said} It doesn't allow log-probabilities. {remedy}", status)
     if status in (401, 403):
-        return RequestRefusedError(f"{source} answered {status}. Pass a key that it accepts.", status)
+        return RequestRefusedError(
+            f"{source} answered {status}. Give a key that it accepts, as {_key_argument()}.", status
+        )
     if status == 404:
         said += " Check the model's name and the URL, which usually ends in /v1 for an OpenAI-style server."
     return RequestRefusedError(said, status)
@@ -131,3 +134,7 @@ def _proxy(url: str) -> str | None:
     host = parts.hostname or ""
     on_this_machine = re.fullmatch(r"localhost|127[\d.]+|::1|0\.0\.0\.0", host)
     return None if on_this_machine or proxy_bypass(host) else getproxies().get(parts.scheme)
+
+
+def _key_argument() -> str:
+    return " or ".join(dict.fromkeys(map(argument, ("api_key", "token"))))

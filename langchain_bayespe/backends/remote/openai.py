@@ -22,7 +22,7 @@ from langchain_bayespe.backends.remote.recognising import own_protocol
 from langchain_bayespe.backends.remote.server import PROBES, ServerBackend
 from langchain_bayespe.backends.remote.tgi import TGI
 from langchain_bayespe.backends.remote.tokens import Position, Question, Reply
-from langchain_bayespe.errors import ConfigurationError, ModelError, RequestRefusedError
+from langchain_bayespe.errors import ConfigurationError, ModelError, RequestRefusedError, argument
 from langchain_bayespe.task.labels import spelling_key
 
 Server = Literal["vllm", "sglang", "llamacpp", "tgi", "ollama", "openai"]
@@ -181,7 +181,9 @@ class OpenAICompatible(ServerBackend):
         if only and (self.model is None or only.get("owned_by") == "llamacpp"):
             return only
         if self.model is None:
-            raise ConfigurationError(f"{url} has several models. Pass model= as one of {list(cards)[:20]}.")
+            raise ConfigurationError(
+                f"{url} has several models. Pass {argument('model')} as one of {list(cards)[:20]}."
+            )
         return dict(cards.get(self.model, {"id": self.model}))
 
     def _conversation(self, question: Question) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from langchain_bayespe.backends.template import DATE, ChatTemplate
-from langchain_bayespe.errors import ConfigurationError
+from langchain_bayespe.errors import ConfigurationError, argument
 
 
 class OwnTemplate(NamedTuple):
@@ -40,7 +40,7 @@ class OwnTemplate(NamedTuple):
             )
         except Exception as error:  # A template is a program, and can fail in any way.
             raise ConfigurationError(
-                f"The chat template can't be used ({error}). Pass another as chat_template=."
+                f"The chat template can't be used ({error}). Pass another as {argument('chat_template')}."
             ) from None
         return ChatTemplate.learn_from_request(text, turns)
 
@@ -63,7 +63,7 @@ def _read_given(path: Path) -> str:
         return path.read_text(encoding="utf-8-sig")
     except (OSError, ValueError) as error:
         raise ConfigurationError(
-            f"chat_template= must be a Jinja template or its file, and can't be read: {error}"
+            f"{argument('chat_template')} must be a Jinja template or its file, and can't be read: {error}"
         ) from None
 
 

@@ -21,7 +21,7 @@ from langchain_bayespe.backends.remote.own_template import find_template
 from langchain_bayespe.backends.remote.server import ServerBackend, is_not_found, others_may_answer
 from langchain_bayespe.backends.remote.tokens import Position, Question, Reply
 from langchain_bayespe.backends.template import ChatTemplate, learn_template
-from langchain_bayespe.errors import ConfigurationError, ModelError, RequestRefusedError
+from langchain_bayespe.errors import ConfigurationError, ModelError, RequestRefusedError, argument
 
 _HUGGING_FACE_HOST = re.compile(r"(.+\.)?(huggingface\.co|endpoints\.huggingface\.cloud)")
 _CAP_IN_REFUSAL = re.compile(r"`top_n_tokens` must be >= 0 and <= (\d+)")
@@ -165,8 +165,8 @@ class TGI(ServerBackend):
         if not question.model.template:
             raise ConfigurationError(
                 f"{question.model.name} knows chat markers, but neither the server nor its repository gives its chat "
-                "template; TGI doesn't read chat_template.jinja. Pass chat_template= to TGI(url), with that file, or "
-                "False if it is a base model."
+                f"template; TGI doesn't read chat_template.jinja. Give that file as {argument('chat_template')}, or "
+                f"{argument('chat_template', False)} if it is a base model."
             )
         return (
             ChatTemplate.kept(question.model.template, len(question.prompt.turns)).fill(question.prompt)

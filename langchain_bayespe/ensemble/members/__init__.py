@@ -6,7 +6,7 @@ from importlib import import_module
 from pkgutil import iter_modules
 
 from langchain_bayespe.ensemble.members.base import Member, PromptedMember, Resources, TextMember
-from langchain_bayespe.errors import ConfigurationError
+from langchain_bayespe.errors import ConfigurationError, argument
 
 PROMPTS = "prompts"
 
@@ -17,10 +17,12 @@ def members_at_hand(resources: Resources, wanted: Sequence[str] | None) -> dict[
     members = {name: member for name, kind in kinds.items() if (member := kind.at_hand(resources))}
     for name in wanted or ():
         if name not in (PROMPTS, *kinds):
-            raise ConfigurationError(f"members= takes {[PROMPTS, *kinds]}; got {name!r}.")
+            raise ConfigurationError(f"{argument('members')} takes {[PROMPTS, *kinds]}; got {name!r}.")
         if name not in members and (name != PROMPTS or resources.backend is None):
             needs = "a model" if name == PROMPTS else kinds[name].needs
-            raise ConfigurationError(f"The member {name!r} needs {needs}. Pass that, or leave it out of members=.")
+            raise ConfigurationError(
+                f"The member {name!r} needs {needs}. Pass that, or leave it out of {argument('members')}."
+            )
     return {name: member for name, member in members.items() if wanted is None or name in wanted}
 
 

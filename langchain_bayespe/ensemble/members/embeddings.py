@@ -29,7 +29,7 @@ class EmbeddingsMember(TextMember):
     """Any LangChain `Embeddings`. A long text gets the mean of its pieces."""
 
     name = "embeddings"
-    needs = "embeddings="
+    needs = "embeddings"
     traits = Traits(judges_familiarity=3)
 
     def __init__(self, embeddings: Embeddings) -> None:

@@ -474,4 +474,6 @@ def _judge(rows: Rows, pipeline: Pipeline, turns: list[Turn]) -> tuple[Answers, 
         NO_LABEL if result["abstain_reason"] or not is_right else not is_right(question, result["answer"])
         for question, is_right, result in zip(rows.originals, rows.targets, results, strict=True)
     ]
-    return Answers.read(results, RIGHT_OR_WRONG.values, (each["output"] for each in results)), np.array(y, dtype=np.intp)
+    return Answers.read(results, RIGHT_OR_WRONG.values, (each["output"] for each in results)), np.array(
+        y, dtype=np.intp
+    )

@@ -1,14 +1,15 @@
 """Which columns hold the text and the labels."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from langchain_bayespe.cli.console import note, some
-from langchain_bayespe.cli.reading.names import FIELD_NAMES, LABEL_NAMES, TEXT_NAMES, name_key
-from langchain_bayespe.cli.reading.rows import Row
-from langchain_bayespe.cli.reading.table import Table
 from langchain_bayespe.errors import InputError
+from langchain_bayespe.tables.names import FIELD_NAMES, LABEL_NAMES, TEXT_NAMES, name_key
+from langchain_bayespe.tables.notes import note, some
+from langchain_bayespe.tables.rows import Row
+from langchain_bayespe.tables.table import Table
 
 _MAX_NAME_WORDS = 3
 
@@ -41,8 +42,8 @@ def text_columns(table: Table, given: Sequence[str] | None, fields: Sequence[str
     return TextColumns(dict(zip(keys, columns, strict=True)))
 
 
-def label_column(table: Table, given: str | None, texts: TextColumns) -> int:
-    """The column of true labels."""
+def label_columns(table: Table, given: str | None, texts: TextColumns) -> list[int]:
+    """The column of true labels, or all those that share its name, as in an export of Jira."""
 
     def suits(column: int) -> bool:
         return column not in texts.by_field.values() and _repeats(table.sample(column))
@@ -52,12 +53,16 @@ def label_column(table: Table, given: str | None, texts: TextColumns) -> int:
             f"{table.name} holds the output of predict, whose 'label' is the classifier's own answer. "
             f"Name the column of true labels with --label-column. {_choices(table)}"
         )
-    column = (
-        named_column(table, given, "--label-column") if given else _find(table, LABEL_NAMES, suits, "--label-column")
-    )
-    if column in texts.by_field.values():
-        raise InputError(f"{table.columns[column]!r} can't be both the text and the label. {_choices(table)}")
-    return column
+    named = _called(table, [name_key(given)] if given else LABEL_NAMES[0])
+    if len(named) < 2 or len({table.columns[column] for column in named}) > 1:
+        named = [
+            named_column(table, given, "--label-column")
+            if given
+            else _find(table, LABEL_NAMES, suits, "--label-column")
+        ]
+    if named[0] in texts.by_field.values():
+        raise InputError(f"{table.columns[named[0]]!r} can't be both the text and the label. {_choices(table)}")
+    return named
 
 
 def _text_column(table: Table) -> int:
@@ -88,14 +93,19 @@ def _usual_fields(table: Table) -> Sequence[str]:
 def named_column(table: Table, name: str, option: str) -> int:
     """The one column with this name, which `option` gave."""
     columns = [column for column, each in enumerate(table.columns) if each == name] or _called(table, [name_key(name)])
+    if not columns and (nth := re.fullmatch(r"(.*)#([1-9]\d{0,3})", name)):
+        columns = _called(table, [name_key(nth[1])])[int(nth[2]) - 1 : int(nth[2])]
     if len(columns) != 1:
-        how_many = "more than one column" if columns else "no column"
+        how_many = f"more than one column (name one as '{name}#2')" if columns else "no column"
         raise InputError(f"{table.name} has {how_many} called {name!r} (see {option}). {_choices(table)}")
     return columns[0]
 
 
 def _called(table: Table, keys: Sequence[str]) -> list[int]:
-    return [column for column, name in enumerate(table.columns) if name_key(name) in keys]
+    """By their own name, or else by the last part of a nested field's."""
+    whole = [column for column, name in enumerate(table.columns) if name_key(name) in keys]
+    nested = range(table.width or len(table.columns), len(table.columns))
+    return whole or [column for column in nested if name_key(table.columns[column].rpartition(".")[2]) in keys]
 
 
 def _find(table: Table, tiers: Sequence[Sequence[str]], suits: Callable[[int], bool], option: str) -> int:
@@ -123,7 +133,7 @@ def _could_be_data(name: str, values: list[str]) -> bool:
 def _is_prose(values: list[str]) -> bool:
     # Some scripts put no spaces between words.
     wordy = [value for value in values if (" " in value or not value.isascii()) and any(map(str.isalpha, value))]
-    return len(set(wordy)) > len(values) / 2
+    return len({value for value in wordy if not value.startswith(('{"', '[{"'))}) > len(values) / 2
 
 
 def _repeats(values: list[str]) -> bool:

@@ -2,17 +2,20 @@
 
 import csv
 import re
+from collections import deque
 from collections.abc import Iterator
-from itertools import chain, count, islice
+from itertools import chain, count, islice, pairwise
+from statistics import multimode
 
 import clevercsv
 
-from langchain_bayespe.cli.reading.decoding import MAX_LINE_CHARS
-from langchain_bayespe.cli.reading.rows import Row
 from langchain_bayespe.errors import InputError
+from langchain_bayespe.tables.decoding import MAX_LINE_CHARS
+from langchain_bayespe.tables.rows import Row
 
 _SAMPLE_LINES = 100
 _SAMPLE_CHARS = 20_000
+_WELL_QUOTED = re.compile(r'(?!").*|"(?:[^"]|"")*+"', re.DOTALL)
 _SEP_LINE = re.compile(r'"?sep=([^"\r\n])"?\s*', re.IGNORECASE)
 
 
@@ -26,15 +29,13 @@ def read_delimited(name: str, lines: Iterator[str], delimiter: str | None) -> tu
     if dialect is None and delimiter is None:
         raise InputError(f"Can't tell what separates the cells of {name}. Pass --delimiter.")
     delimiter = delimiter or (dialect and dialect.delimiter) or ","
-    # Many programs write TSV with no quoting, so that a text may start with a quote.
-    bare = delimiter == "\t" and '"' in sample and dialect is not None and dialect.quotechar != '"'
     csv.field_size_limit(MAX_LINE_CHARS)
+    lines, last = chain(head, lines), deque([""], maxlen=1)
+    if delimiter == "\t":
+        lines = _quoting_bare_lines(lines, max(multimode(line.count("\t") for line in head if line.strip())))
+    padded = f"{delimiter} " in head[0]
     reader = csv.reader(
-        chain(head, lines),
-        delimiter=delimiter,
-        quoting=csv.QUOTE_NONE if bare else csv.QUOTE_MINIMAL,
-        skipinitialspace=f"{delimiter} " in head[0],
-        strict=True,
+        (last.append(line) or line for line in lines), delimiter=delimiter, skipinitialspace=padded, strict=True
     )
 
     def rows() -> Iterator[Row]:
@@ -48,6 +49,19 @@ def read_delimited(name: str, lines: Iterator[str], delimiter: str | None) -> tu
                 problem = 'It has a stray or unclosed quote. Inside a quoted cell, write " as "".'
                 if reader.line_num > first_line:  # The quote has swallowed other rows.
                     raise InputError(f"Row {number} of {name} can't be read. {problem}") from None
-                yield Row(number, [], problem)
+                yield Row(number, last[0].rstrip("\r\n").split(delimiter), problem)
 
     return rows(), delimiter
+
+
+def _quoting_bare_lines(lines: Iterator[str], tabs: int) -> Iterator[str]:
+    """Many programs write TSV with no quoting. A line with all its tabs, before another such line, is a whole row."""
+    inside_quotes = False
+    for line, following in pairwise(chain(lines, [""])):
+        is_whole = tabs and line.count("\t") == tabs and (following.count("\t") == tabs or not following)
+        cells = line.rstrip("\r\n").split("\t")
+        if is_whole and not inside_quotes and not all(map(_WELL_QUOTED.fullmatch, cells)):
+            yield "\t".join('"' + cell.replace('"', '""') + '"' for cell in cells) + "\n"
+        else:
+            inside_quotes ^= line.count('"') % 2 == 1 and (inside_quotes or any(cell.startswith('"') for cell in cells))
+            yield line

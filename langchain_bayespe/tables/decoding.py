@@ -8,17 +8,12 @@ from typing import Any, BinaryIO
 
 import chardet
 
-from langchain_bayespe.cli.console import note
 from langchain_bayespe.errors import InputError
+from langchain_bayespe.tables.notes import note
 
 SAMPLE_BYTES = 200_000
 MAX_LINE_CHARS = 16_000_000
 
-# What editors and Excel write. Rarer encodings would win wrongly on a file with few accents.
-_ENCODINGS = (
-    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("cp1250", "cp1251", "cp1252", "cp932", "gb18030", "cp949", "big5"),
-)
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
@@ -40,7 +35,13 @@ class _Replay(io.RawIOBase):
 def read_lines(name: str, sample: bytes, rest: BinaryIO, encoding: str | None) -> Iterator[str]:
     """The lines, with their ends."""
     sample += rest.readline(SAMPLE_BYTES)  # Half a character would pass for another encoding.
-    encoding = encoding or _detect(name, sample)
+    if not encoding:
+        found = chardet.detect(
+            sample, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(sample) + 1, compat_names=False
+        )
+        encoding = "utf-8" if found["encoding"] in (None, "ascii") else str(found["encoding"])
+        if not encoding.startswith("utf"):
+            note(f"Reading {name} as {encoding}, which is a guess. If letters come out wrong, pass --encoding.")
     advice = f"is not {encoding} text. Save the file as UTF-8, or name its --encoding (often windows-1252)."
     try:
         text = io.TextIOWrapper(io.BufferedReader(_Replay(sample, rest)), encoding, "surrogateescape", newline="")
@@ -54,14 +55,3 @@ def read_lines(name: str, sample: bytes, rest: BinaryIO, encoding: str | None) -
         raise InputError(f"--encoding {encoding} is no text encoding. Try utf-8 or windows-1252.") from None
     except UnicodeError:
         raise InputError(f"{name} {advice}") from None
-
-
-def _detect(name: str, sample: bytes) -> str:
-    found = chardet.detect(
-        sample, max_bytes=2 * SAMPLE_BYTES, include_encodings=_ENCODINGS, prefer_superset=False, compat_names=False
-    )["encoding"]
-    if found in (None, "ascii"):
-        return "utf-8"
-    if not str(found).startswith("utf"):
-        note(f"Reading {name} as {found}, which is a guess. If letters come out wrong, pass --encoding.")
-    return str(found)

@@ -9,7 +9,7 @@ TEXT_NAMES = (
 )
 LABEL_NAMES = (
     ("label", "labels"),
-    ("category", "class", "target", "intent", "sentiment", "topic", "team"),
+    ("category", "class", "target", "intent", "sentiment", "topic", "team", "choices", "tags"),
 )
 FIELD_NAMES = (
     ("premise", "hypothesis"),

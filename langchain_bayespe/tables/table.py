@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from itertools import chain, dropwhile, islice
 from statistics import median_low
 
-from langchain_bayespe.cli.console import note
-from langchain_bayespe.cli.reading.names import USUAL_NAMES, name_key
-from langchain_bayespe.cli.reading.rows import HEAD_ROWS, MAX_COLUMNS, Row
 from langchain_bayespe.errors import InputError
+from langchain_bayespe.tables.names import USUAL_NAMES, name_key
+from langchain_bayespe.tables.notes import note
+from langchain_bayespe.tables.rows import HEAD_ROWS, MAX_COLUMNS, Row
 
 _MAX_ROWS_ABOVE_HEADER = 20
 
@@ -21,6 +21,12 @@ class Table:
     columns: list[str]
     head: list[Row]
     rest: Iterator[Row]
+
+    width: int | None = None
+    """How many of the columns are the file's own, where nested fields follow them."""
+
+    wants_bom: bool = False
+    """Whether it came in a form that Excel reads, which UTF-8 without a byte order mark is not."""
 
     def __iter__(self) -> Iterator[Row]:
         return chain(self.head, self.rest)
@@ -58,7 +64,7 @@ def under_header(
     if position:
         note(f"Taking row {header.number} of {name} as the header. If it isn't, pass --header-row.")
     # A cell past the header is an unnamed column in a workbook, but an unquoted delimiter in a text file.
-    width = max(_extent(row) for row in ([header] if delimiter else [header, *body]))
+    width = len(header.cells) if delimiter else max(map(_extent, [header, *body]))
     return with_columns(name, _padded(header.cells, width), chain(body, rows), delimiter)
 
 
@@ -114,4 +120,5 @@ def _to_width(row: Row, width: int, delimiter: str | None) -> Row:
     if width == 1 and delimiter:  # With one column, nothing needs separating.
         return row._replace(cells=[delimiter.join(row.cells)])
     advice = f"Quote any cell that holds {delimiter!r}" if delimiter else "Name every column"
-    return Row(row.number, row.cells[:width], f"It has {_extent(row)} cells, and the header {width}. {advice}.")
+    cells = [*row.cells[: width - 1], (delimiter or " ").join(row.cells[width - 1 :])]  # Nothing of it is lost.
+    return Row(row.number, cells, row.problem or f"It has {_extent(row)} cells, and the header {width}. {advice}.")

@@ -1,0 +1,1 @@
+"""Rows that wait for people, and new versions from their labels."""
