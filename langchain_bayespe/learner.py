@@ -179,7 +179,8 @@ class Learner(Certifiable[Input, Output], Generic[Input, Output, Pool]):
             at_hand.add("likelihood")
         if missing := set(self._wanted or ()) - at_hand:
             raise ConfigurationError(
-                f"This model and these embeddings don't offer {sorted(missing)}. Leave that out of {argument('members')}."
+                f"This model and these embeddings don't offer {sorted(missing)}. Leave that out of "
+                f"{argument('members')}."
             )
         members = [name for name in self._wanted or self._MEMBERS if name in at_hand]
         binding = Binding(

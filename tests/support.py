@@ -51,6 +51,18 @@ def topical(count, seed=0, noise=0.25):
     return [*map(text, labels)], labels
 
 
+def tagged(count, seed=0):
+    """Texts about none, one or several teams. One tag in twenty goes unmentioned."""
+    rng = random.Random(seed)
+    tags = [rng.sample(TEAMS, rng.choice([0, 1, 1, 2])) for _ in range(count)]
+
+    def text(own):
+        words = [word for team in own if rng.random() < 0.95 for word in rng.sample(TOPICS[team], 3)]
+        return " ".join([*words, *rng.sample(_FILLER, 7)])
+
+    return [*map(text, tags)], tags
+
+
 def cases(count, seed=0):
     """Answers with their unsupported spans. An invented sentence has more new words, though not always."""
     rng, inputs, spans = random.Random(seed), [], []

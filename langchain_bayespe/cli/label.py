@@ -76,7 +76,8 @@ def _summarise(progress: Progress, args: Namespace) -> None:
         show(f"{progress.certified.certificate}. Saved to {args.out}.")
     elif progress.automatable is not None:
         show(
-            f"About {progress.automatable:.0%} of rows could be answered now with at most {percent(args.max_error)} wrong. That is an estimate, and not yet certified."
+            f"About {progress.automatable:.0%} of rows could be answered now with at most {percent(args.max_error)} "
+            f"wrong. That is an estimate, and not yet certified."
         )
     for more, share in progress.outlook.items():
         show(f"With {more} more labels, expect about {share:.0%} under a certificate.")

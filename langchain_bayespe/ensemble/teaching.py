@@ -19,7 +19,8 @@ def check_teachable(ensemble: Ensemble, labelled: int) -> None:
     """Refuse before any model call."""
     if not ensemble.text_members:
         raise ConfigurationError(
-            f'{argument("unlabelled")} teaches "words" and "embeddings", under {argument("method", "calibrated")}. Use one.'
+            f'{argument("unlabelled")} teaches "words" and "embeddings", under {argument("method", "calibrated")}. '
+            f"Use one."
         )
     if labelled < 2:
         raise InputError(

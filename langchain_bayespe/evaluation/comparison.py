@@ -129,12 +129,13 @@ def compare(
         version.gate  # noqa: B018 (it raises if a certificate has been lost)
         if seen := version.ledger.leakage(own).refused:
             raise InputError(
-                f"The {name} version has learnt from {len(seen)} of these rows (the first are {seen[:5]}). Compare on others."
+                f"The {name} version has learnt from {len(seen)} of these rows (the first are {seen[:5]}). Compare "
+                f"on others."
             )
     (old_answers, before), (new_answers, after) = _outcomes(old, rows[0]), _outcomes(new, rows[1])
     scores: dict[Outcome, float] = {"right": 1, "wrong": -error_cost, "abstained": 0}
     gains = np.array([scores[now] - scores[then] for then, now in zip(before, after, strict=True)], dtype=np.float64)
-    p_value = sign_flip_p_value(np.bincount(rows[0].relations.clusters, gains))
+    p_value = sign_flip_p_value(np.bincount(rows[0].relations.clusters, gains).astype(np.float64))
     changes = [
         Change(
             row=row,

@@ -69,7 +69,8 @@ def estimate_rate(
         raise InputError(f"It takes some unlabelled inputs, and {_FEWEST_ROWS} different labelled ones or more.")
     if seen := classifier.ledger.leakage(few).refused:
         raise InputError(
-            f"{len(seen)} of the labelled rows (the first are {seen[:5]}) were fitted on or chosen for labelling, so they "
+            f"{len(seen)} of the labelled rows (the first are {seen[:5]}) were fitted on or chosen for labelling, "
+            f"so they "
             "can't show its bias. Label others, drawn at random."
         )
     (answers, y), scores = classifier.answer_rows(few), classifier.answer_rows(many)[0].probabilities

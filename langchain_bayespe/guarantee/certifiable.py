@@ -248,7 +248,7 @@ class Certifiable(StepRunnable[Input, Output]):
         return self.ledger.with_origins(self.task.rows(inputs, truths, groups, new_labels=new_labels))
 
     def describe_rows(self, rows: Rows) -> tuple[Floats | None, Vectors]:
-        """Unlabelled rows' probabilities, unless they mean little yet, and points that lie near those of similar rows."""
+        """Unlabelled rows' probabilities, unless they mean little yet, and points that are close for similar rows."""
         return self.answer_rows(rows)[0].probabilities, loop.run(Words().features(rows.texts))
 
     @property

@@ -132,7 +132,7 @@ class ReviewQueue:
             raise InputError(f"The queue has no row {id!r}. It may have been deleted.")
 
     def write_sheet(self, path: str | PathLike[str], n: int = 100) -> int:
-        """Write `pending` rows as a spreadsheet with a `label` column to fill in. Labels in an earlier one are read first.
+        """Write `pending` rows as a spreadsheet to fill in. Labels in an earlier one of that name are read first.
 
         Args:
             path: An `.xlsx` file, which gets a drop-down, or a `.csv` file.
@@ -216,7 +216,7 @@ class ReviewQueue:
             database.execute("UPDATE rows SET label = renamed(label), suggestion = renamed(suggestion)")
 
     def delete(self, ids: Iterable[int] = (), *, containing: str | None = None, before: datetime | None = None) -> int:
-        """Erase rows, and their text from the file. Don't delete random rows for being hard: that would bias a certificate.
+        """Erase rows, and their text from the file. Deleting random rows for being hard would bias a certificate.
 
         Args:
             ids: Rows to erase.

@@ -54,7 +54,8 @@ def read_sheet(
             typed = [" ".join(each.split()) for each in typed if label_key(each) != NO_LABELS or not several]
             if labels and (unknown := [each for each in typed if label_key(each) not in known]):
                 raise InputError(
-                    f"{where} has the label {unknown[0]!r:.60}, which is not one of: {some([each.value for each in labels], 30)}. Correct it, or add that label."
+                    f"{where} has the label {unknown[0]!r:.60}, which is not one of: "
+                    f"{some([each.value for each in labels], 30)}. Correct it, or add that label."
                 )
             values = [known.setdefault(label_key(each), each) for each in typed]
             if found.setdefault(int(key[1]), answer := values if several else values[0]) != answer:

@@ -22,7 +22,7 @@ _MAX_ROWS = 100_000
 
 
 def level_of(attempt: int, confidence_level: float) -> float:
-    """The attempts share the chance of a false certificate: a third, a sixth, a tenth and so on, which add up to one."""
+    """Attempts share the chance of a false certificate: a third, a sixth, a tenth and so on, which add up to one."""
     return 1 - (1 - confidence_level) * 2 / ((attempt + 1) * (attempt + 2))
 
 

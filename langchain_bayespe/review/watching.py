@@ -43,7 +43,7 @@ class Watched(StepRunnable[Any, Any]):
 
     def _steps(self, inputs: list[Any], configs: list[RunnableConfig]) -> Steps[list[Any]]:
         drawn = [_chance.random() < self._share for _ in inputs]
-        results = yield from self._classifier._steps(inputs, configs)
+        results: list[Any] = yield from self._classifier._steps(inputs, configs)
         rows: list[tuple[Any, Origin, Any, str | None, str | None]] = []
         for given, config, is_drawn, result in zip(inputs, configs, drawn, results, strict=True):
             if isinstance(result, InputError) or not (

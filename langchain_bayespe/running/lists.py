@@ -13,8 +13,10 @@ T = TypeVar("T")
 
 def as_list(items: Iterable[T]) -> list[T]:
     """Rows from any sequence, refusing one input that would be taken apart."""
-    if hasattr(items, "to_dicts") or (hasattr(items, "to_pylist") and hasattr(items, "num_rows")):  # polars, Arrow
-        return list(items.to_dicts() if hasattr(items, "to_dicts") else items.to_pylist())
+    if hasattr(items, "to_dicts"):  # polars
+        return list(items.to_dicts())
+    if hasattr(items, "to_pylist"):  # Arrow
+        return list(items.to_pylist())
     if hasattr(items, "columns") and hasattr(items, "to_dict"):
         return list(items.to_dict("records"))
     if isinstance(items, str | Mapping | Document | BaseMessage) or not isinstance(items, Iterable):

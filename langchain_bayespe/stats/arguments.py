@@ -105,7 +105,8 @@ def check_features(features: ArrayLike, name: str, n_rows: int, width: int | Non
 def check_class_prior(class_prior: ArrayLike, n_labels: int) -> Floats:
     """Shares or counts of the labels, scaled to sum to one."""
     error = ConfigurationError(
-        f"{argument('class_prior').removesuffix('=')} must hold a positive share for each of the {n_labels} labels, got {class_prior!r}. "
+        f"{argument('class_prior').removesuffix('=')} must hold a positive share for each of the {n_labels} labels, "
+        f"got {class_prior!r}. "
         "Give a rare label a small share, or remove a label that never occurs."
     )
     try:

@@ -2,7 +2,6 @@
 
 import csv
 import re
-from collections import deque
 from collections.abc import Iterator
 from itertools import chain, count, islice, pairwise
 from statistics import multimode
@@ -30,13 +29,16 @@ def read_delimited(name: str, lines: Iterator[str], delimiter: str | None) -> tu
         raise InputError(f"Can't tell what separates the cells of {name}. Pass --delimiter.")
     delimiter = delimiter or (dialect and dialect.delimiter) or ","
     csv.field_size_limit(MAX_LINE_CHARS)
-    lines, last = chain(head, lines), deque([""], maxlen=1)
+    lines, last = chain(head, lines), [""]
     if delimiter == "\t":
         lines = _quoting_bare_lines(lines, max(multimode(line.count("\t") for line in head if line.strip())))
+
+    def last_read(line: str) -> str:
+        last[0] = line
+        return line
+
     padded = f"{delimiter} " in head[0]
-    reader = csv.reader(
-        (last.append(line) or line for line in lines), delimiter=delimiter, skipinitialspace=padded, strict=True
-    )
+    reader = csv.reader(map(last_read, lines), delimiter=delimiter, skipinitialspace=padded, strict=True)
 
     def rows() -> Iterator[Row]:
         for number in count(1):

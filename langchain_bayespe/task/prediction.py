@@ -50,7 +50,7 @@ class Prediction(TypedDict):
     """Names the fit, the settings and the threshold that answered."""
 
     expected: NotRequired[float]
-    """On a scale, the mean of the labels under their probabilities; of their positions from 0, unless they are numbers."""
+    """On a scale, the mean label under the probabilities: of the numbers, or else of the positions from 0."""
 
 
 def to_predictions(

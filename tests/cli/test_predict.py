@@ -1,4 +1,5 @@
 import csv
+import json
 import os
 import random
 import signal
@@ -7,6 +8,7 @@ import sys
 import time
 from pathlib import Path
 
+import openpyxl
 import pytest
 from filelock import FileLock
 
@@ -167,3 +169,31 @@ def test_a_refused_row_that_ends_the_file_goes_to_the_error_column(bayespe, tabl
 def test_a_second_run_on_one_output_is_refused(bayespe, labelled, saved):
     with FileLock(".routed.csv.lock"):
         assert "Another run" in bayespe("predict", saved, labelled(3), "--out", "routed.csv").err
+
+
+def test_the_users_cells_come_back_as_they_were(bayespe, saved, tmp_path):
+    lines = ["id,text", "7,@ana my card failed!", '8,"a" stray quote', "9,too,many", "10,@SUM(A1)"]
+    (tmp_path / "new.csv").write_text("\n".join(lines), encoding="utf-8-sig")
+    for _ in range(2):  # The second run resumes.
+        assert bayespe("predict", saved, "new.csv", "--out", "out.csv").status == 0
+    written = (tmp_path / "out.csv").read_text(encoding="utf-8")
+    assert [line[:2] for line in csv.reader(written.splitlines())] == [
+        ["\ufeffid", "text"],
+        ["7", "@ana my card failed!"],
+        ["8", '"a" stray quote'],
+        ["9", "too,many"],
+        ["10", "'@SUM(A1)"],
+    ]
+
+
+def test_a_late_key_and_a_postcode_are_kept(bayespe, saved, tmp_path):
+    records = [{"text": "hello"}] * 250 + [{"text": "hello", "late": {"zip": 1}}]
+    (tmp_path / "new.jsonl").write_text("\n".join(map(json.dumps, records)))
+    last = bayespe("predict", saved, "new.jsonl").rows[-1]
+    assert (last["late"], "late.zip" in last) == ('{"zip": 1}', False)
+    book = openpyxl.Workbook()
+    for line in (["text", "zip", "count"], ["hello", 2134, 5]):
+        book.active.append(line)
+    book.active["B2"].number_format = "00000"
+    book.save(tmp_path / "new.xlsx")
+    assert [(row["zip"], row["count"]) for row in bayespe("predict", saved, "new.xlsx").rows] == [("02134", "5")]

@@ -5,6 +5,7 @@ import json
 import random
 
 import openpyxl
+import polars
 import pytest
 
 from langchain_bayespe import InputError
@@ -226,3 +227,89 @@ def test_a_classifiers_own_answers_are_not_taken_for_the_truth(bayespe, table, s
     bayespe("predict", saved, table("new.csv", ["text"], *zip(SENTENCES)), "--out", "routed.csv")
     run = bayespe("evaluate", saved, "--json", "routed.csv")
     assert (run.status, "own answer" in run.err) == (2, True)
+
+
+def json_lines(records):
+    return "\n".join(map(json.dumps, records))
+
+
+def parquet(records):
+    polars.DataFrame(records).write_parquet(content := io.BytesIO())
+    return content.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        (json_lines([*({"text": text, "label": [label]} for text, label in PAIRS), {"text": "open", "label": []}]), []),
+        ("text,label\n" + "".join(f"{text},['{label}']\n" for text, label in PAIRS), []),
+        ("text,sentiment\n" + "".join(f'{text},"{{""choices"": [""{label}""]}}"\n' for text, label in PAIRS), []),
+        (
+            json.dumps(
+                [
+                    {"id": 1, "data": {"text": text}, "annotations": [{"result": [{"value": {"choices": [label]}}]}]}
+                    for text, label in PAIRS
+                ]
+            ),
+            [],
+        ),
+        (
+            json_lines(
+                {"fields": {"body": text}, "responses": {"team": [{"value": label, "user": "u"}]}}
+                for text, label in PAIRS
+            ),
+            ["--label-column", "responses.team.value"],
+        ),
+        (
+            "Summary,Labels,Labels\n"
+            + "".join(f"{text},{',' * (n % 2)}{label}{',' * (1 - n % 2)}\n" for n, (text, label) in enumerate(PAIRS)),
+            ["--text-column", "summary"],
+        ),
+        (
+            "Comment,Comment,label\n" + "".join(f"hi,{text},{label}\n" for text, label in PAIRS),
+            ["--text-column", "Comment#2"],
+        ),
+        (parquet([{"text": text, "label": label} for text, label in PAIRS]), []),
+        ("text,label,,\n" + BODY.replace("\n", ",1,2\n"), []),
+    ],
+    ids=["doccano", "data frame", "choices", "Label Studio", "Argilla", "Jira", "repeated", "Parquet", "blank names"],
+)
+def test_exports_of_other_tools(read, content, options):
+    assert read(content, *options) == PAIRS
+
+
+@pytest.mark.parametrize(
+    ("label", "message"), [(["a", "b"], "several labels.*--tags"), ({"value": "a"}, "--label-column")]
+)
+def test_what_is_no_single_label_never_becomes_a_class(read, label, message):
+    with pytest.raises(InputError, match=message):
+        read(json_lines([{"text": "some words", "label": label}] * 4))
+
+
+def test_numbers_that_only_look_equal_stay_apart(read):
+    typed = ["1", "1,000", "1.000", "10", "1_0"]
+    assert [label for _, label in read("text;label\n" + "".join(f"some text;{each}\n" for each in typed))] == typed
+
+
+@pytest.mark.parametrize("quoted", [True, False])
+@pytest.mark.parametrize("text_first", [True, False])
+def test_quotes_in_a_tsv_never_merge_rows(read, quoted, text_first):
+    texts = ['"Starts with one', "plain words", 'ends with one"', '"Both" sides"', *["two\nlines"] * quoted, "last"]
+    pairs, content = [(text, TEAMS[row % 2]) for row, text in enumerate(texts)], io.StringIO()
+    lines = [line[:: 1 if text_first else -1] for line in [("text", "label"), *pairs]]
+    csv.writer(content, delimiter="\t").writerows(lines)
+    assert read(content.getvalue() if quoted else "".join("\t".join(line) + "\n" for line in lines)) == pairs
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Faturamda yanlışlık var, ödemeyi iki kez aldınız ve şimdi iade istiyorum", "cp1254"),  # noqa: RUF001
+        ("חויבתי פעמיים על אותה הזמנה ואני מבקש לקבל החזר כספי", "cp1255"),
+        ("تم خصم المبلغ مرتين من حسابي وأريد استرداد المال", "cp1256"),
+        ("Mir wurde die Gebühr für März zweimal berechnet, bitte prüfen", "cp1252"),
+    ],
+)
+def test_a_code_page_is_read_in_its_own_script(read, text, encoding):
+    content = "text;label\n" + "".join(f"{text} {row};{TEAMS[row % 2]}\n" for row in range(8))
+    assert read(content.encode(encoding))[0][0] == f"{text} 0"

@@ -9,6 +9,7 @@ import re
 import sys
 import zlib
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,16 +19,30 @@ from langchain_core.example_selectors import BaseExampleSelector
 from langchain_bayespe import (
     TGI,
     BayesPEClassifier,
+    BayesPETagger,
     Cascade,
     CertificationError,
+    ClaimCheck,
     FakeModel,
     RAGGuard,
+    ReviewQueue,
     stats,
     suggest_rows,
     support_check,
 )
 from langchain_bayespe.cli import main
-from tests.support import TEAMS, NoisyModel, WordEmbeddings, classifier, rows, stated_odds, tgi_server, topical
+from tests.support import (
+    TEAMS,
+    NoisyModel,
+    WordEmbeddings,
+    cases,
+    classifier,
+    rows,
+    stated_odds,
+    tagged,
+    tgi_server,
+    topical,
+)
 
 FITTING, HELD_OUT, TEXTS = rows(30), rows(300, seed=1), rows(8, seed=9)[0]
 QUESTIONS = [f"odds {chance:.4f} case {case}" for case, chance in enumerate(np.linspace(0.3, 0.999, 240))]
@@ -106,6 +121,30 @@ MEMBERS = {
     ),
     "taught": (taught, {"model": NoisyModel(stated_odds), "embeddings": WordEmbeddings()}),
 }
+OTHER_KINDS = {
+    "claim_check": (
+        lambda: ClaimCheck(FakeModel({})).fit(*cases(300), max_error=0.2),
+        cases(4, 9)[0],
+        partial(ClaimCheck.load, model=FakeModel({})),
+    ),
+    "tagger": (
+        lambda: BayesPETagger(None, TEAMS).fit(*tagged(300), max_error=0.3),
+        tagged(4, 9)[0],
+        partial(BayesPETagger.load, model=None),
+    ),
+    "scale": (
+        lambda: certified(noisy(ordered=True, tolerance=1)),
+        TEXTS,
+        partial(BayesPEClassifier.load, model=NoisyModel(stated_odds)),
+    ),
+    "gold_guard": (
+        lambda: guard(model=FakeModel(stated_chance), min_confidence=0.1, on_unsupported="drop").fit(
+            QUESTIONS, lambda q, _: stated_chance(q)[True] > 0.6, max_error=0.1
+        ),
+        QUESTIONS[3::30],
+        lambda path: RAGGuard.load(path, model=FakeModel(stated_chance), **CHAIN),
+    ),
+}
 TOPICAL = [*topical(8, seed=9)[0], "zzxq vvkj"]
 
 
@@ -178,6 +217,14 @@ def write(folder):
     for name, (make, _) in MEMBERS.items():
         (triage := make()).save(folder / f"{name}.json")
         keep(name, triage, TOPICAL)
+    for name, (make, inputs, _) in OTHER_KINDS.items():
+        (made := make()).save(folder / f"{name}.json")
+        keep(name, made, inputs)
+    queue = ReviewQueue(folder / "queue.sqlite")
+    queue.watch(noisy(), share=1).batch([TEXTS[0], {"body": Document("Hello"), "chat": [("user", "Hi")]}])
+    queue.resolve(1, "sales")
+    queue.rename_label("sales", "plans")
+    queue.delete()  # It empties the write-ahead log into the file.
 
     with server() as url:
         (triage := certified(classifier(TGI(url)))).save(folder / "tgi.json")

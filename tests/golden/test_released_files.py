@@ -1,6 +1,7 @@
 """What a release saved opens with the same answers and the same certificate."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from langchain_bayespe import (
     CertificationError,
     FakeModel,
     RAGGuard,
+    ReviewQueue,
     stats,
 )
 from tests.golden import shapes
@@ -107,6 +109,15 @@ def test_the_shapes_that_format_1_lacked_open(folder):
         assert_as_saved(masked, shapes.TEXTS, expected(folder, "tgi_masked"))
     for name, (_, live) in shapes.MEMBERS.items():
         assert_as_saved(BayesPEClassifier.load(folder / f"{name}.json", **live), shapes.TOPICAL, expected(folder, name))
+
+
+@pytest.mark.parametrize("folder", LATER_FORMATS, ids=lambda folder: folder.name)
+def test_the_other_kinds_of_file_open(folder, tmp_path):
+    for name, (_, inputs, load) in shapes.OTHER_KINDS.items():
+        assert_as_saved(load(folder / f"{name}.json"), inputs, expected(folder, name))
+    queue = ReviewQueue(shutil.copy(folder / "queue.sqlite", tmp_path))
+    assert queue.counts() == {"random": {"pending": 1, "resolved": 1}}
+    assert queue.pending()[0].input["body"].page_content == "Hello"
 
 
 @pytest.mark.parametrize("name", ["prompts", "embeddings", "paper"])

@@ -14,6 +14,7 @@ from langchain_core.documents import Document
 
 from langchain_bayespe import (
     BayesPEClassifier,
+    BayesPETagger,
     Cascade,
     CertificationError,
     ClaimCheck,
@@ -23,12 +24,14 @@ from langchain_bayespe import (
     LoadError,
     Monitor,
     RAGGuard,
+    ReviewQueue,
     audit,
+    compare,
     evaluate,
     suggest_rows,
 )
 from tests.golden.shapes import noisy, plain, stated_chance
-from tests.support import NoisyModel, cases, rows, stated_odds
+from tests.support import TEAMS, NoisyModel, cases, rows, stated_odds, tagged
 
 
 def retrieve(question):
@@ -76,6 +79,12 @@ KINDS = {
         lambda path: ClaimCheck.load(path, model=FakeModel({})),
         fitting=cases,
         held_out=cases,
+    ),
+    "tagger": Kind(
+        lambda: BayesPETagger(None, TEAMS),
+        lambda path: BayesPETagger.load(path, model=None),
+        fitting=tagged,
+        held_out=tagged,
     ),
 }
 
@@ -165,6 +174,24 @@ def test_it_is_monitored(kind, certified):
     assert not monitor.check().moved
     monitor.observe([each for each in results if each["abstain_reason"]] * 3)
     assert "abstentions" in str(monitor.check())
+
+
+def test_it_is_compared_with_another_version(kind, certified):
+    inputs, truth = kind.held_out(150, 2)
+    same = compare(certified, certified, inputs, truth)
+    assert (same.verdict, same.changes, same.old) == ("unclear", [], same.new)
+    assert 1 - same.old["abstained"] == pytest.approx(np.mean(accepted(certified.batch(inputs))))
+
+
+def test_a_review_queue_makes_its_next_version(name, kind, certified, tmp_path):
+    queue, (inputs, truth) = ReviewQueue(tmp_path / "queue"), kind.held_out(350, 2)
+    truth = [["five days"] * is_right(each, "") for each in inputs] if name == "guard" else truth
+    assert queue.watch(certified, share=1).batch(inputs) == certified.batch(inputs)
+    for review, label in zip(queue.pending(1000), truth, strict=True):
+        queue.resolve(review.id, label)
+    version = queue.refit(certified, max_error=0.25)
+    assert (version.certificate.rows, version.version != certified.version) == (300, True)
+    assert version.invoke(inputs[0])["version"] == version.version
 
 
 def test_suggested_rows_cannot_certify_it(kind, certified):
