@@ -3,7 +3,6 @@
 The members' priors were chosen on other tasks than these, except for agnews and clinc.
 """
 
-import json
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -16,10 +15,11 @@ from benchmarks.tasks import (
     SMALL,
     RememberedEmbeddings,
     classifier_for,
-    command_line,
     draws,
     load_task,
     print_table,
+    read_rows,
+    run_parts,
     timed,
     with_mean,
 )
@@ -29,6 +29,9 @@ from langchain_bayespe import BayesPEClassifier, CertificationError, Transformer
 WORDS = {"sst2": None, "trec": None, "amazon": 30, "dbpedia": 30, "sms": None, "youtube": None}
 MORE_WORDS = {"agnews": 25, "clinc": None}
 ROWS, LABELS, MAX_ERROR = 500, 350, 0.1
+# The first draw's rows, in the order in which `fit` takes them, so that the parts share their scores.
+LABELLED, TEST = draws(ROWS, 1, LABELS)[0]
+SHUFFLED = LABELLED[np.random.default_rng(0).permutation(LABELS)]
 
 
 def tasks(arguments, names=WORDS):
@@ -64,7 +67,6 @@ def local(arguments) -> None:
     model, embeddings = Transformers(arguments.model), {"embeddings": RememberedEmbeddings()}
     columns = {
         "Default": (model, {}),
-        "Prompts alone": (model, {"members": ["prompts"]}),
         "With embeddings": (model, embeddings),
         "No model": (None, embeddings),
     }
@@ -78,12 +80,13 @@ def server(arguments) -> None:
 
 
 def likelihood(arguments) -> None:
-    """NLL after fitting on 50 rows."""
+    """NLL on 100 rows after fitting on 50, over ten draws."""
     model, table = Transformers(arguments.model), []
     methods = {"Paper": {"method": "paper"}, "Prompts alone": {"members": ["prompts"]}, "Default": {}}
-    for task in tasks(arguments, WORDS | MORE_WORDS):
-        losses = np.zeros((arguments.draws, len(methods)))
-        for draw, (fit, test) in enumerate(draws(ROWS, arguments.draws)):
+    for task in tasks(arguments):
+        losses = np.zeros((10, len(methods)))
+        for draw, places in enumerate(draws(150, 10)):
+            fit, test = (SHUFFLED[each] for each in places)
             for column, settings in enumerate(methods.values()):
                 classifier = classifier_for(task, model, arguments.cache, **settings).fit(*task.rows(fit))
                 losses[draw, column] = stats.metrics.nll(classifier.predict_proba(task.rows(test)[0]), task.y[test])
@@ -99,7 +102,7 @@ def setfit(arguments) -> None:
     model, table = Transformers(arguments.model), []
     model_for_timing = Transformers(arguments.model)
     for task in tasks(arguments, WORDS | MORE_WORDS):
-        fit, held_out, test = range(50), range(50, LABELS), range(LABELS, ROWS)
+        fit, held_out, test = SHUFFLED[:50], SHUFFLED[50:], TEST
         peer, peer_seconds = timed(fit_setfit, task, fit)
         held, tested = (np.asarray(peer.predict_proba(task.rows(rows)[0])) for rows in (held_out, test))
         threshold = stats.certify(held.max(axis=1), held.argmax(axis=1) == task.y[held_out], max_error=MAX_ERROR)
@@ -116,6 +119,7 @@ def setfit(arguments) -> None:
         accepted, wrong = outcome(task, ours, test)
         lost = 1 - (passed & right).mean(), 1 - accepted + wrong
         table.append([task.name, right.mean(), accuracy, *lost, peer_seconds, seconds])
+        print(*table[-1], flush=True)
     measures = ("accuracy", "errors and abstentions", "seconds to fit")
     print_table(["Task", *(f"{who}: {each}" for each in measures for who in ("SetFit", "Ours"))], with_mean(table))
 
@@ -146,11 +150,11 @@ def unlabelled(arguments) -> None:
     """50 labelled rows and 500 unlabelled ones, with embeddings."""
     model, embeddings, table = Transformers(arguments.model), RememberedEmbeddings(), []
     for task in tasks(arguments):
-        inputs, labels = task.rows(range(50, ROWS))
+        inputs, labels = task.rows(TEST)
         row = [task.name]
-        for more in (None, task.inputs[ROWS : ROWS + 500]):
+        for more in (None, task.rows([*SHUFFLED[50:], *range(ROWS, ROWS + 200)])[0]):
             classifier = classifier_for(task, model, arguments.cache, embeddings=embeddings)
-            answers = classifier.fit(*task.rows(range(50)), unlabelled=more).batch(inputs)
+            answers = classifier.fit(*task.rows(SHUFFLED[:50]), unlabelled=more).batch(inputs)
             row.append(np.equal([each["label"] for each in answers], labels).mean())
             row.append(np.mean([each["calls"] for each in answers]))
         table.append(row)
@@ -162,7 +166,7 @@ def off_topic(arguments) -> None:
     task = load_task(arguments.data, "clinc", None)
     inputs, labels = zip(*(row for row in zip(*task.rows(range(ROWS)), strict=True) if row[1] != "other"), strict=True)
     task.labels = sorted(set(labels))
-    strange = [json.loads(line)["text"] for line in (arguments.data / "clinc_oos.jsonl").read_text().splitlines()[:300]]
+    strange = [row["text"] for row in read_rows(arguments.data, "clinc_oos")[:150]]
     model, embeddings, table = Transformers(arguments.model), RememberedEmbeddings(), []
     for name, own_model, member in (
         ("Model and embeddings", model, embeddings),
@@ -191,14 +195,17 @@ def scale(arguments) -> None:
 
 
 if __name__ == "__main__":
-    parts = {
-        each.__name__: each for each in (local, server, likelihood, setfit, hindsight, unlabelled, off_topic, scale)
-    }
-    parser = command_line(__doc__)
-    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--tasks", nargs="+", choices=WORDS | MORE_WORDS)
-    parser.add_argument("--model", default=SMALL)
-    parser.add_argument("--draws", type=int, default=1)
-    arguments = parser.parse_args()
-    for part in arguments.parts:
-        parts[part](arguments)
+    run_parts(
+        __doc__,
+        local,
+        server,
+        likelihood,
+        setfit,
+        hindsight,
+        unlabelled,
+        off_topic,
+        scale,
+        tasks=None,
+        model=SMALL,
+        draws=1,
+    )

@@ -39,6 +39,7 @@ INSTRUCTIONS = {
     "snli": "How does the hypothesis relate to the premise?",
     "squad2": "Does the context answer the question?",
     "sst2": "What is the sentiment of this movie review?",
+    "sst5": "What is the sentiment of this movie review?",
     "trec": "What type of answer does this question ask for?",
     "yahoo": "What is the topic of this question?",
     "youtube": "Is this YouTube comment spam?",
@@ -58,12 +59,18 @@ class Task:
         return [self.inputs[row] for row in indices], [self.labels[self.y[row]] for row in indices]
 
 
+def read_rows(folder: Path, name: str) -> list[dict]:
+    return [json.loads(line) for line in (folder / f"{name}.jsonl").read_text(encoding="utf-8").splitlines()]
+
+
 def load_task(folder: Path, name: str, words: int | None = WORDS) -> Task:
     """The task, with each field cut to `words` words."""
-    rows = [json.loads(line) for line in (folder / f"{name}.jsonl").read_text(encoding="utf-8").splitlines()]
+    rows = read_rows(folder, name)
     answers = [row.pop("label") for row in rows]
     labels = sorted(set(answers))
-    fields = [{key: " ".join(text.split()[:words]) for key, text in row.items() if key != "answers"} for row in rows]
+    fields = [
+        {key: " ".join(text.split()[:words]) for key, text in row.items() if isinstance(text, str)} for row in rows
+    ]
     inputs = [row.get("text", row) for row in fields]
     return Task(name, INSTRUCTIONS[name], labels, inputs, np.array([labels.index(each) for each in answers]))
 
@@ -88,6 +95,19 @@ def print_table(header: list[str], rows: list[list]) -> None:
     for row in (header, ["---"] * len(header), *rows):
         print("|", " | ".join(f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row), "|")
     print(flush=True)
+
+
+def run_parts(description: str, *parts, **options) -> None:
+    """Run the parts that the command line names, or all. `options` are more arguments, with their defaults."""
+    named, parser = {part.__name__: part for part in parts}, command_line(description)
+    parser.add_argument("--parts", nargs="+", choices=named, default=named)
+    for name, default in options.items():
+        parser.add_argument(
+            f"--{name}", default=default, **{"nargs": "+"} if default is None else {"type": type(default)}
+        )
+    arguments = parser.parse_args()
+    for name in arguments.parts:
+        named[name](arguments)
 
 
 def with_mean(rows: list[list]) -> list[list]:

@@ -217,7 +217,7 @@ class BayesPETagger(Learner[ClassifierInput, TagPrediction, TagPool]):
             [logits] = pool.logits(choice, features | (prompter.features(first[0]) if first else {}))
             checks, readings = await _check(prompter, texts[row], pool.to_check(logits), len(logits))
             familiar = all(judge.knows(features[name])[0] for name, judge in pool.familiarity)
-            readable = bool(pool.ridges) or any(each.mass >= READABLE_MASS for each in readings)
+            readable = bool(pool.ridges) or max((each.mass for each in readings or first), default=1) >= READABLE_MASS
             calls = sum(each.calls for each in (*first, *readings))
             return self._prediction(pool, pool.probabilities(logits, checks), gate, calls, familiar, readable)
 
@@ -293,6 +293,14 @@ class BayesPETagger(Learner[ClassifierInput, TagPrediction, TagPool]):
     @classmethod
     def _arguments(cls, settings: dict[str, Any]) -> dict[str, Any]:
         return settings | {"labels": [Label(**each) for each in settings["labels"]]}
+
+    @property
+    def InputType(self) -> Any:  # noqa: N802
+        return ClassifierInput
+
+    @property
+    def OutputType(self) -> Any:  # noqa: N802
+        return TagPrediction
 
     def _tool_description(self) -> str:
         return f"{self._instructions} Gives any of {', '.join(map(str, self.labels))}, or no list if unsure.".strip()

@@ -52,15 +52,14 @@ def topical(count, seed=0, noise=0.25):
 
 
 def tagged(count, seed=0):
-    """Texts about none, one or several teams. One tag in twenty goes unmentioned."""
+    """Texts about none, one or several teams."""
     rng = random.Random(seed)
-    tags = [rng.sample(TEAMS, rng.choice([0, 1, 1, 2])) for _ in range(count)]
-
-    def text(own):
-        words = [word for team in own if rng.random() < 0.95 for word in rng.sample(TOPICS[team], 3)]
-        return " ".join([*words, *rng.sample(_FILLER, 7)])
-
-    return [*map(text, tags)], tags
+    texts, tags = [], []
+    for _ in range(count):
+        tags.append(rng.sample(TEAMS, rng.choice([0, 1, 1, 2])))
+        words = [word for team in tags[-1] for word in rng.sample(TOPICS[team], rng.choice([1, 2, 3, 3]))]
+        texts.append(" ".join([*words, *rng.sample(_FILLER, 7)]))
+    return texts, tags
 
 
 def cases(count, seed=0):

@@ -212,6 +212,14 @@ class ClaimCheck(Learner[Mapping[str, Any], ClaimResult, ClaimPool]):
     def _tool_arguments(self) -> dict[str, Any]:
         return {"question": str, "context": str | list[str], "answer": str}
 
+    @property
+    def InputType(self) -> Any:  # noqa: N802
+        return dict[str, Any]
+
+    @property
+    def OutputType(self) -> Any:  # noqa: N802
+        return ClaimResult
+
     def _tool_description(self) -> str:
         return "Says whether the context supports each claim of an answer to a question."
 

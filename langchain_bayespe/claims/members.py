@@ -18,12 +18,12 @@ from langchain_bayespe.stats.claims import ClaimEvidence
 from langchain_bayespe.stats.features import Features, Traits, unit_length
 from langchain_bayespe.stats.stacking import Belief
 
-BIAS = Belief(2.5, 1.5)
+BIAS = Belief(2.9, 1.5)
 PRIORS = {
     "prompts": [Belief(1.0, 1.0)],
-    "words": [Belief(-2.0, 1.0), Belief(-2.0, 1.0), Belief(-2.5, 1.0), Belief(-2.0, 0.7)],
-    "likelihood": [Belief(0.1, 0.3), Belief(0.7, 0.4), Belief(-0.3, 0.3)],
-    "embeddings": [Belief(0.2, 0.3)],
+    "words": [Belief(-1.8, 1.0), Belief(-2.5, 1.0), Belief(-2.5, 1.0), Belief(-2.0, 0.7)],
+    "likelihood": [Belief(-0.2, 0.3), Belief(1.0, 0.4), Belief(-0.3, 0.3)],
+    "embeddings": [Belief(0.1, 0.3)],
 }
 _STATES = Traits(penalty=1.0, standardised=True)
 _MAX_LOG_ODDS = 8.0
@@ -85,7 +85,7 @@ def _likelihood(after: Floats, without: Floats) -> list[float]:
     """How likely its tokens are after the passages, how much those add, and how many tokens they leave surprising."""
     gain = np.clip(after - without, -_SURPRISE, _SURPRISE)
     return [
-        max(after.mean(), -_SURPRISE) + 1.3,
-        gain.mean() - 0.7,
-        np.log1p(np.sum((after < -_SURPRISE) & (gain < 1))) - 0.7,
+        max(after.mean(), -_SURPRISE) + 0.9,
+        gain.mean() - 0.55,
+        np.log1p(np.sum((after < -_SURPRISE) & (gain < 1))) - 0.4,
     ]

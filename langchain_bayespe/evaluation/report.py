@@ -53,7 +53,7 @@ def page(evaluation: Evaluation) -> str:
 
 
 def _is_of_a_guard(evaluation: Evaluation) -> bool:
-    """A guard, a tagger or a claim check has no baselines. It only ever says that an answer is right, so it confuses no labels."""
+    """A guard, a tagger or a claim check only ever says that its answer is right, so it confuses no labels."""
     return [each.label for each in evaluation.labels] == ["right", "wrong"] and len(evaluation.methods) == 1
 
 

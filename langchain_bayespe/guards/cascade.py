@@ -177,6 +177,14 @@ class Cascade(Composite[ClassifierInput, CascadePrediction, BayesPEClassifier]):
         )
         return self._with_parts([stage.fitted_copy(own) for stage, own in zip(self.stages, own_rows, strict=True)])
 
+    @property
+    def InputType(self) -> Any:  # noqa: N802
+        return ClassifierInput
+
+    @property
+    def OutputType(self) -> Any:  # noqa: N802
+        return CascadePrediction
+
     def _check_parts(self) -> None:
         label_sets = [stage.task.values for stage in self.stages]
         if any(set(labels) != set(label_sets[0]) for labels in label_sets):

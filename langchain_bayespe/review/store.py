@@ -35,6 +35,7 @@ _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION}",
     f"PRAGMA user_version = {_VERSION}",
 )
+_COLUMNS = "input, origin, suggestion, version, grouped_by, created, label"
 _DOCUMENT, _MESSAGE = "__document__", "__message__"
 
 
@@ -124,7 +125,7 @@ class Store:
 
     def rows(self, where: str = "1", *values: Any) -> list[Review]:
         found = self.query(
-            f"SELECT id, input, origin, suggestion, version, grouped_by, created, label FROM rows WHERE {where}",
+            f"SELECT id, {_COLUMNS} FROM rows WHERE {where}",
             *values,
         )
         return [
@@ -146,7 +147,7 @@ class Store:
         self, rows: Iterable[tuple[Any, Origin, Any, str | None, str | None]], labels: Sequence[Any] = ()
     ) -> list[int]:
         """Each row is an input, its origin, a suggestion, a version and a group. Returns their ids."""
-        statement = "INSERT INTO rows (input, origin, suggestion, version, grouped_by, created, label) VALUES (?, ?, ?, ?, ?, ?, ?)"
+        statement = f"INSERT INTO rows ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?)"
         encoded = [
             (
                 encode(given),

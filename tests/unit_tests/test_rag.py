@@ -56,6 +56,7 @@ def test_a_supported_answer_comes_with_its_sources():
         "confidence": pytest.approx(0.99, abs=0.05),
         "sources": [REFUNDS],
         "fallback_output": None,
+        "version": rag.version,
     }
     assert requests == [{"question": "Refunds?", "user": 7, "context": REFUNDS.page_content, "documents": [REFUNDS]}]
     assert asyncio.run(rag.abatch(["Refunds?", "Mars?"])) == rag.batch(["Refunds?", "Mars?"])

@@ -127,7 +127,8 @@ def test_labels_are_added_renamed_and_merged_with_their_rows(queue):
 def test_a_sheet_goes_out_and_comes_back_sorted_and_sloppily_filled(queue, tmp_path, suffix):
     queue.watch(cautious(), share=0).batch(["=1+1", "second", "third"])
     queue.watch(cautious(), share=1).invoke("drawn")
-    assert queue.write_sheet(path := tmp_path / f"sheet{suffix}") == 4
+    path = tmp_path / f"sheet{suffix}"
+    assert queue.write_sheet(path) == 4
     if suffix == ".xlsx":
         sheet = openpyxl.load_workbook(path).active
         assert (sheet["D2"].data_type, len(sheet.data_validations.dataValidation)) == ("s", 1)

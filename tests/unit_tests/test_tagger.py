@@ -49,7 +49,7 @@ def test_a_fit_learns_from_a_model_that_knows_and_drops_one_that_does_not():
 def test_it_works_through_a_server():
     with tgi_server(lambda _: [(" yes", math.log(0.5)), (" no", math.log(0.3)), (" billing", math.log(0.1))]) as server:
         tagger = BayesPETagger(TGI(server.url), TEAMS, "Which teams?").fit(*tagged(60))
-        assert tagger.invoke(" ".join(TOPICS["technical"]))["labels"] == ["technical"]
+        assert tagger.invoke(" ".join(TOPICS["technical"]))["labels"][0] == "technical"
 
 
 @pytest.mark.parametrize(

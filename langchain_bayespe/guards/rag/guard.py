@@ -355,6 +355,14 @@ class RAGGuard(Composite[Question, RAGResult, Any]):
     def answer_of(self, result: Mapping[str, Any]) -> Any:
         return None if result["abstain_reason"] else result["output"]
 
+    @property
+    def InputType(self) -> Any:  # noqa: N802
+        return Question
+
+    @property
+    def OutputType(self) -> Any:  # noqa: N802
+        return RAGResult
+
     def _check_parts(self) -> None:
         for check in self._parts:
             require_yes_or_no(check, "RAGGuard")

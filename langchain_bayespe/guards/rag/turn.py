@@ -19,7 +19,7 @@ from langchain_bayespe.values import Value, digest
 
 Reason = Literal["no_documents", "unanswerable", "unsupported", "unreadable", "unfamiliar"]
 
-_CHECKS = [Belief(0.5, 0.5), Belief(0.5, 0.5), Belief(2.0, 2.0)]
+_CHECKS = [Belief(0.5, 0.5), Belief(0.5, 0.5), Belief(2.0, 2.0), Belief(-0.5, 2.0)]
 _MEASURE = Belief(0.0, 0.3)
 _BIAS = Belief(0.0, 3.0)
 
@@ -96,7 +96,15 @@ class Turn:
         assert self.answerable
         assert self.support
         relevance = Passages(self.passages).relevance(" ".join(claim["text"] for claim in self.shown), self.query)
-        checks = np.array([[*logit([self.answerable.probability, self.support.probability]), relevance - 0.5]])
+        checks = np.array(
+            [
+                [
+                    *logit([self.answerable.probability, self.support.probability]),
+                    relevance - 0.5,
+                    not all(self.support.kept),
+                ]
+            ]
+        )
         measures, features = self.support.evidence or ClaimEvidence({}, {})
         kept = np.array(self.support.kept)
         return ClaimEvidence(

@@ -79,6 +79,7 @@ KINDS = {
         lambda path: ClaimCheck.load(path, model=FakeModel({})),
         fitting=cases,
         held_out=cases,
+        wrong=lambda spans: [False] * len(spans),
     ),
     "tagger": Kind(
         lambda: BayesPETagger(None, TEAMS),
