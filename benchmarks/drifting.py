@@ -1,4 +1,4 @@
-"""Weeks of made-up traffic through a review queue. An input is a key, and its embedding a noisy copy of its intent's."""
+"""Weeks of made-up traffic through a review queue. An input is a key, whose embedding is its intent plus noise."""
 
 import tempfile
 from contextlib import suppress

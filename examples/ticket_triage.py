@@ -1,13 +1,13 @@
 """Route support tickets to teams, and hand the doubtful ones to a human queue."""
 
 import csv
-from importlib.resources import files
 
 from langchain_huggingface import HuggingFaceEmbeddings
 
 from langchain_bayespe import BayesPEClassifier, Transformers
+from langchain_bayespe.samples import TICKETS
 
-with (files("langchain_bayespe") / "samples/tickets.csv").open(encoding="utf-8") as file:
+with TICKETS.open(encoding="utf-8") as file:
     texts, labels = zip(*((row["text"], row["label"]) for row in csv.DictReader(file)), strict=True)
 
 triage = BayesPEClassifier(

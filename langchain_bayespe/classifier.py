@@ -49,6 +49,9 @@ Inputs = Iterable[ClassifierInput]
 class BayesPEClassifier(Certifiable[ClassifierInput, Prediction], ClassifierSettings):
     """Asks a model one question under several prompts, and returns a calibrated `Prediction`.
 
+    A failing model raises `ModelError`, and an empty or overlong input `InputError`. Neither ever
+    becomes a guess.
+
     Example:
         ```python
         triage = BayesPEClassifier(
@@ -61,17 +64,61 @@ class BayesPEClassifier(Certifiable[ClassifierInput, Prediction], ClassifierSett
         triage.invoke("I was charged twice")["label"]  # "billing", or None when it abstains
         ```
 
-    A failing model raises `ModelError`, and an empty or overlong input `InputError`. Neither ever
-    becomes a guess.
+    Args:
+        model: `TGI`, `OpenAICompatible`, `Transformers`, a langchain-huggingface object or a LangChain chat model.
+            `None` for a classifier of words and embeddings alone.
+        labels: The possible answers: strings, integers, booleans, an enum, or `{label: description}`.
+        instructions: Several give one prompt each. One gives five, through built-in wordings and label orders.
+        embeddings: Fitted as one more member of the ensemble.
+        members: What a fit learns from, of `"prompts"`, `"hidden_states"`, `"top_tokens"`, `"words"` and
+            `"embeddings"`. By default all that are at hand.
+        abstain_on: Labels that are never accepted, such as `["other"]`.
+        ordered: Whether the labels are the steps of a scale, in their order.
+        tolerance: On a scale, how many steps an answer may be off and still count as right.
+        requires: Named fields that every input must have. One that lacks any, or leaves it blank, raises `InputError`.
+        method: How the prompts are combined. `"paper"` is equations 4 and 5 of Tonolini et al. (2024).
+        max_prompts: The most prompts to ask about one input.
+        min_confidence: Abstain below this confidence. Unlike a certificate, it promises nothing.
+        class_prior: The label mix of real traffic, as `{label: share}` or in the labels' order.
+        early_stop: Skip useless prompts, and stop asking once the answer is clear. For a fitted `"calibrated"` only.
+        input_first: Put the input before the question, so that all prompts share the cost of a long one.
+        contextual_calibration: Divide out what each prompt answers to content-free inputs. `None` does so cautiously,
+            until it is fitted.
+        cache: Keep scores in memory (`True`), in an SQLite file at this path, or not at all.
+        name: What traces and cascades call it.
     """
 
     def predict_proba(self, inputs: Inputs) -> Floats:
-        """The probabilities that `batch` gives, as an array [inputs, labels] in the labels' order."""
+        """Give the probabilities that `batch` would, before any threshold.
+
+        Example:
+            ```python
+            triage.predict_proba(["I was charged twice"])[0]
+            ```
+
+        Args:
+            inputs: The inputs to classify.
+
+        Returns:
+            An array [inputs, labels], in the labels' order.
+        """
         served, _ = loop.run(serve(self.ensemble, self._texts(inputs), stop_on_error=True))
         return served.answers.probabilities
 
     def label_scores(self, inputs: Inputs) -> Floats:
-        """Every prompt's log-probabilities [inputs, prompts, labels], as `stats.fit_combiner` takes them."""
+        """Ask every prompt about every input.
+
+        Example:
+            ```python
+            scores = triage.label_scores(texts)
+            ```
+
+        Args:
+            inputs: The inputs to classify.
+
+        Returns:
+            Log-probabilities [inputs, prompts, labels], as `stats.fit_combiner` takes them.
+        """
         texts = self._texts(inputs)
         return loop.run(loop.run(self.ensemble.prompter()).record(texts, readable=False)).scores
 
@@ -79,7 +126,19 @@ class BayesPEClassifier(Certifiable[ClassifierInput, Prediction], ClassifierSett
         return to_texts(as_list(inputs), self.task.fields, self.requires)
 
     def render(self, input: ClassifierInput) -> list[str]:
-        """Each prompt for this input, as text, before the model's chat template is applied."""
+        """Show the prompts for one input, before the model's chat template is applied.
+
+        Example:
+            ```python
+            print(triage.render("I was charged twice")[0])
+            ```
+
+        Args:
+            input: One input.
+
+        Returns:
+            Each prompt as text.
+        """
         ensemble = self.ensemble
         text, variants = ensemble.task.text(input), loop.run(ensemble.variants())
         shown = ensemble.examples.for_input(text, range(len(variants)), hide_self=False)
@@ -92,6 +151,12 @@ class BayesPEClassifier(Certifiable[ClassifierInput, Prediction], ClassifierSett
             ```python
             print(triage.explain("I was charged twice"))
             ```
+
+        Args:
+            input: One input.
+
+        Returns:
+            The prediction and its parts, which print as a table.
         """
         served = self._copy()
         gate = served.floor if served._changes() else served.gate
@@ -108,10 +173,15 @@ class BayesPEClassifier(Certifiable[ClassifierInput, Prediction], ClassifierSett
         seed: int = 0,
         groups: Iterable[Any] | None = None,
     ) -> Self:
-        """Learn how to combine the prompts, in place. About 50 rows are enough.
+        """Learn how to combine the prompts and the other members, in place. About 50 rows are enough.
 
         A classifier that was certified then refuses to answer, until it is certified again. If the model fails, the
         classifier answers as it did before.
+
+        Example:
+            ```python
+            triage.fit(texts, labels)
+            ```
 
         Args:
             inputs: The rows' inputs.
@@ -165,6 +235,11 @@ class BayesPEClassifier(Certifiable[ClassifierInput, Prediction], ClassifierSett
     ) -> Certificate:
         """Set the threshold so that at most `max_error` of the accepted answers are wrong.
 
+        Example:
+            ```python
+            print(triage.certify(other_texts, other_labels, max_error=0.05))
+            ```
+
         Args:
             inputs: Rows drawn at random from real traffic, and not used for fitting.
             labels: Their true labels.
@@ -185,7 +260,20 @@ class BayesPEClassifier(Certifiable[ClassifierInput, Prediction], ClassifierSett
         return self._certify(self.parse_rows(inputs, as_list(labels), groups), max_error, confidence_level, **serving)
 
     def route(self, branches: Mapping[Any, Any], *, on_abstain: Any = None) -> Runnable[Any, Any]:
-        """A chain that hands each input, unchanged, to its label's runnable, or to `on_abstain`."""
+        """Make a chain that hands each input, unchanged, to its label's branch.
+
+        Example:
+            ```python
+            chain = triage.route({"billing": billing, "technical": support, "sales": sales}, on_abstain=ask_a_human)
+            ```
+
+        Args:
+            branches: A Runnable or a function for each label.
+            on_abstain: The same for abstentions. It is needed once there is a threshold.
+
+        Returns:
+            A Runnable that gives the branch's output, and streams it.
+        """
         return Router(self, branches, on_abstain)
 
     def as_edge(
@@ -195,17 +283,39 @@ class BayesPEClassifier(Certifiable[ClassifierInput, Prediction], ClassifierSett
         on_abstain: str | None = None,
         read: Callable[[Any], ClassifierInput] | None = None,
     ) -> Runnable[Any, str]:
-        """A LangGraph conditional edge, which names the next node.
+        """Make a conditional edge for LangGraph.
+
+        Example:
+            ```python
+            graph.add_conditional_edges(START, triage.as_edge(on_abstain="human"))
+            ```
 
         Args:
             nodes: Each label's node; by default the node with the label's name.
             on_abstain: The node for abstentions.
             read: Takes the input from the graph's state; by default its messages, or else all of it.
+
+        Returns:
+            A Runnable from the graph's state to the next node's name.
         """
         return conditional_edge(self, nodes, on_abstain, read)
 
     def with_paraphrases(self, llm: LanguageModelLike, n: int = 5, *, seed: int = 0) -> Self:
-        """An unfitted copy with `n` more instructions, reworded by any LangChain model."""
+        """Have a model reword the instruction, for more varied prompts.
+
+        Example:
+            ```python
+            reworded = triage.with_paraphrases(llm, n=5).fit(texts, labels)
+            ```
+
+        Args:
+            llm: Any LangChain model, which writes them.
+            n: How many to add.
+            seed: Passed to models that take one.
+
+        Returns:
+            An unfitted copy with the further instructions.
+        """
         check_whole("seed", seed, 0)
         written = paraphrases.paraphrase(llm, self.instructions, self.task.labels, n, seed)
         return self._unfitted(instructions=[*self.instructions, *written])
@@ -220,7 +330,24 @@ class BayesPEClassifier(Certifiable[ClassifierInput, Prediction], ClassifierSett
         keep: int = 5,
         seed: int = 0,
     ) -> Self:
-        """An unfitted copy with the `keep` likeliest of its instructions and of `n` inferred from the rows."""
+        """Have a model infer instructions from labelled rows, and keep those under which the labels are likeliest.
+
+        Example:
+            ```python
+            proposed = triage.with_proposed_instructions(llm, texts, labels).fit(texts, labels)
+            ```
+
+        Args:
+            llm: Any LangChain model, which writes them.
+            inputs: The rows' inputs, which then can't certify.
+            labels: Their labels.
+            n: How many instructions to have written.
+            keep: How many to keep, of those and its own.
+            seed: Decides which rows the model is shown.
+
+        Returns:
+            An unfitted copy with the instructions that were kept.
+        """
         ensemble = self._unfitted().ensemble
         rows = ensemble.task.rows(inputs, as_list(labels))
         check_whole("keep", keep)
@@ -243,7 +370,12 @@ class BayesPEClassifier(Certifiable[ClassifierInput, Prediction], ClassifierSett
         selector: BaseExampleSelector | None = None,
         seed: int = 0,
     ) -> Self:
-        """An unfitted copy whose prompts each show up to `k` solved examples.
+        """Show solved examples in each prompt.
+
+        Example:
+            ```python
+            few_shot = triage.with_demonstrations(texts, labels, k=4).fit(texts, labels)
+            ```
 
         Args:
             inputs: The rows to choose from.
@@ -254,6 +386,9 @@ class BayesPEClassifier(Certifiable[ClassifierInput, Prediction], ClassifierSett
             embeddings: For `"diverse"` and `"similar"`; by default the classifier's.
             selector: A LangChain example selector to use instead of rows and a strategy.
             seed: Decides every random choice.
+
+        Returns:
+            An unfitted copy with the examples.
         """
         ensemble = self._unfitted(demonstrations=None, example_selector=None).ensemble
         rows = ensemble.task.rows(inputs, as_list(labels))
@@ -292,6 +427,21 @@ class BayesPEClassifier(Certifiable[ClassifierInput, Prediction], ClassifierSett
         cache: bool | str | PathLike[str] = True,
     ) -> Self:
         """Open a saved classifier, given the live objects that it was built with.
+
+        Example:
+            ```python
+            triage = BayesPEClassifier.load("triage.json", model=model)
+            ```
+
+        Args:
+            path: What `save` wrote.
+            model: The same model as before, or `None` if there was none.
+            embeddings: The same embeddings, if there were any.
+            selector: The same example selector, if there was one.
+            cache: Where to keep the model's scores.
+
+        Returns:
+            The classifier, with its fit and its certificate.
 
         Raises:
             LoadError: The file is damaged or too new, or the model or the embeddings are different ones.

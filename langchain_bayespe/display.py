@@ -14,11 +14,29 @@ class Result(Value):
     """Plain data that shows its `str` at a prompt or in a notebook."""
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything, as lists, dicts, strings, finite numbers and `None`."""
+        """Convert it to lists, dicts, strings, finite numbers and `None`.
+
+        Example:
+            ```python
+            figures = result.to_dict()
+            ```
+
+        Returns:
+            A dict with every attribute.
+        """
         return self.model_dump(mode="json")
 
     def to_json(self) -> str:
-        """`to_dict` as strict JSON."""
+        """Convert it to strict JSON.
+
+        Example:
+            ```python
+            Path("result.json").write_text(result.to_json())
+            ```
+
+        Returns:
+            The text.
+        """
         return self.model_dump_json(indent=2)
 
     def __repr__(self) -> str:

@@ -24,12 +24,15 @@ class BayesPEEstimator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     The copies share the model and its score cache, so cross-validation asks about each row once.
     `predict` gives the likeliest label, and never abstains.
 
+    `fit` raises `InputError` for an unknown label, and predicting before it raises `NotFittedError`.
+
     Example:
         ```python
         cross_val_score(BayesPEEstimator(triage), texts, labels, scoring="neg_log_loss")
         ```
 
-    `fit` raises `InputError` for an unknown label, and predicting before it raises `NotFittedError`.
+    Args:
+        classifier: Gives the model, the labels and the settings.
 
     Attributes:
         classifier_: The fitted copy. The classifier that was passed in never changes.
@@ -40,7 +43,20 @@ class BayesPEEstimator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.classifier = classifier
 
     def fit(self, X: Any, y: Any) -> Self:  # noqa: N803
-        """Fit a copy of the classifier. `y` holds labels, or else `LabelEncoder`'s codes for all of them."""
+        """Fit a copy of the classifier.
+
+        Example:
+            ```python
+            estimator = BayesPEEstimator(triage).fit(texts, labels)
+            ```
+
+        Args:
+            X: A list, an array, a series or a data frame of inputs.
+            y: Their labels; or `LabelEncoder`'s codes, if the classifier lists its labels in sorted order.
+
+        Returns:
+            The estimator itself.
+        """
         if not isinstance(self.classifier, BayesPEClassifier):
             raise ConfigurationError(f"Pass a BayesPEClassifier; got {type(self.classifier).__name__}.")
         classifier = self.classifier.model_copy()
@@ -52,12 +68,36 @@ class BayesPEEstimator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def predict_proba(self, X: Any) -> Floats:  # noqa: N803
-        """Probabilities [inputs, labels], in the order of `classes_`."""
+        """Give each label's probability.
+
+        Example:
+            ```python
+            estimator.predict_proba(other_texts)
+            ```
+
+        Args:
+            X: A list, an array, a series or a data frame of inputs.
+
+        Returns:
+            An array [inputs, labels], in the order of `classes_`.
+        """
         check_is_fitted(self)
         return self.classifier_.predict_proba(_inputs(X))[:, self._columns]
 
     def predict(self, X: Any) -> NDArray[Any]:  # noqa: N803
-        """The likeliest label of each input."""
+        """Give the likeliest label of each input, without abstaining.
+
+        Example:
+            ```python
+            estimator.predict(other_texts)
+            ```
+
+        Args:
+            X: A list, an array, a series or a data frame of inputs.
+
+        Returns:
+            An array of labels.
+        """
         likeliest = self.predict_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[likeliest])
 

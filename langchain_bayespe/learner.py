@@ -116,6 +116,11 @@ class Learner(Certifiable[Input, Output], Generic[Input, Output, Pool]):
     ) -> Self:
         """Open a file that `save` wrote, given the live objects that it was built with.
 
+        Example:
+            ```python
+            check = ClaimCheck.load("check.json", model=model)
+            ```
+
         Args:
             path: The file.
             model: The same model as before, or `None` if there was none.

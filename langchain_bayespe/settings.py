@@ -64,7 +64,7 @@ class _Derived(NamedTuple):
 
 
 class ClassifierSettings(RunnableSerializable[ClassifierInput, Prediction]):
-    """The fields of `BayesPEClassifier`."""
+    """The fields of `BayesPEClassifier`, whose docstring describes them."""
 
     model_config = ConfigDict(
         arbitrary_types_allowed=True,
@@ -74,58 +74,22 @@ class ClassifierSettings(RunnableSerializable[ClassifierInput, Prediction]):
     )
 
     model: Any
-    """`TGI`, `OpenAICompatible`, `Transformers`, a langchain-huggingface object or a LangChain chat model.
-    `None` for a classifier of words and embeddings alone."""
-
     labels: Any
-    """The possible answers: strings, integers, booleans, an enum, or `{label: description}`."""
-
     instructions: list[str] = Field(default_factory=FrozenList, max_length=MAX_INSTRUCTIONS)
-    """Several give one prompt each. One gives five, through built-in wordings and label orders."""
-
     embeddings: Embeddings | None = Field(default=None, repr=False)
-    """Fitted as one more member of the ensemble."""
-
     members: list[str] | None = Field(default=None, min_length=1)
-    """What a fit learns from, of `"prompts"`, `"hidden_states"`, `"top_tokens"`, `"words"` and `"embeddings"`. By
-    default all that are at hand."""
-
     abstain_on: Any = None
-    """Labels that are never accepted, such as `["other"]`."""
-
     ordered: bool = False
-    """Whether the labels are the steps of a scale, in their order."""
-
     tolerance: int = Field(default=0, ge=0)
-    """On a scale, how many steps an answer may be off and still count as right."""
-
     requires: tuple[str, ...] = ()
-    """Named fields that every input must have. One that lacks any, or leaves it blank, raises `InputError`."""
-
     method: Method = "calibrated"
-    """How the prompts are combined. `"paper"` is equations 4 and 5 of Tonolini et al. (2024)."""
-
     max_prompts: int | None = Field(default=None, ge=1)
-    """The most prompts to ask about one input."""
-
     min_confidence: float | None = Field(default=None, ge=0, le=1)
-    """Abstain below this confidence. Unlike a certificate, it promises nothing."""
-
     class_prior: Any = None
-    """The label mix of real traffic, as `{label: share}` or in the labels' order."""
-
     early_stop: bool = True
-    """Skip useless prompts, and stop asking once the answer is clear. For a fitted `"calibrated"` only."""
-
     input_first: bool = False
-    """Put the input before the question, so that all prompts share the cost of a long one."""
-
     contextual_calibration: bool | None = None
-    """Divide out what each prompt answers to content-free inputs. `None` does so cautiously, until it is fitted."""
-
     cache: bool | Path = True
-    """Keep scores in memory (`True`), in an SQLite file at this path, or not at all."""
-
     demonstrations: Demonstrations | None = Field(default=None, repr=False, frozen=True)
     """Set by `with_demonstrations`."""
 

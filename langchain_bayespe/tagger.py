@@ -41,24 +41,29 @@ _CHECKED_ROWS = 60
 
 
 class TagPrediction(TypedDict):
-    """What a `BayesPETagger` returns."""
+    """What a `BayesPETagger` returns.
+
+    Example:
+        ```python
+        tagger.invoke("Refund me now!")["labels"]
+        ```
+
+    Attributes:
+        labels: The labels that apply, likeliest first, which may be none; `None` when abstaining.
+        probabilities: Each label's own probability, likeliest first. They don't add up to one.
+        confidence: The probability that the set is exactly right, or with `errors="missed"` that it lacks no label.
+        abstain_reason: Why there is no answer, as for a classifier.
+        calls: The requests that it takes, whether or not they were cached.
+        version: Names the fit, the settings and the threshold that answered.
+    """
 
     labels: list[Any] | None
-    """The labels that apply, likeliest first, which may be none; `None` when abstaining."""
-
     probabilities: dict[Any, float]
-    """Each label's own probability, likeliest first. They don't add up to one."""
-
     confidence: float
-    """The probability that the set is exactly right, or with `errors="missed"` that it lacks no label."""
-
     abstain_reason: Literal["low_confidence", "unfamiliar", "unreadable"] | None
 
     calls: int
-    """The requests that it takes, whether or not they were cached."""
-
     version: NotRequired[str]
-    """Names the fit, the settings and the threshold that answered."""
 
 
 class BayesPETagger(Learner[ClassifierInput, TagPrediction, TagPool]):

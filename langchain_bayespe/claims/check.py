@@ -38,41 +38,55 @@ _LIKELIER_THAN_NOT = 0.5
 
 
 class Claim(TypedDict):
-    """One sentence, list item, block of code or field of an answer."""
+    """One sentence, list item, block of code or field of an answer.
+
+    Example:
+        ```python
+        [claim["text"] for claim in check.invoke(case)["claims"] if claim["probability"] < 0.5]
+        ```
+
+    Attributes:
+        text: The claim.
+        start: Where it starts in the answer. A structured answer is counted as lines of `name: value`.
+        end: Where it ends.
+        probability: That the passages support it.
+        source: The passage that is closest to it, as it was given; `None` if the claim is probably unsupported.
+    """
 
     text: str
 
     start: int
-    """Where it starts in the answer. A structured answer is counted as lines of `name: value`."""
-
     end: int
 
     probability: float
-    """That the passages support it."""
-
     source: str | Document | None
-    """The passage that is closest to it, as it was given; `None` if the claim is probably unsupported."""
 
 
 class ClaimResult(TypedDict):
-    """What a `ClaimCheck` returns."""
+    """What a `ClaimCheck` returns.
+
+    Example:
+        ```python
+        check.invoke(case)["supported"]
+        ```
+
+    Attributes:
+        supported: Whether `confidence` reaches the certificate's threshold, or `min_confidence`, or else one half.
+        confidence: The probability that every claim is supported.
+        claims: Each `Claim`, in order.
+        abstain_reason: Why it is not passed. `"unreadable"`: the model said neither yes nor no, and nothing else of it
+            was read.
+        calls: The requests that it takes, whether or not they were cached.
+        version: Names the fit, the settings and the threshold that answered.
+    """
 
     supported: bool
-    """Whether `confidence` reaches the certificate's threshold, or `min_confidence`, or else one half."""
-
     confidence: float
-    """The probability that every claim is supported."""
-
     claims: list[Claim]
 
     abstain_reason: Literal["unsupported", "unreadable"] | None
-    """Why it is not passed. `"unreadable"`: the model said neither yes nor no, and nothing else of it was read."""
-
     calls: int
-    """The requests that it takes, whether or not they were cached."""
-
     version: NotRequired[str]
-    """Names the fit, the settings and the threshold that answered."""
 
 
 class Assessment(NamedTuple):

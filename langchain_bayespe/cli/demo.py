@@ -2,12 +2,12 @@
 
 import csv
 from argparse import Namespace
-from importlib.resources import files
 
 from langchain_bayespe.classifier import BayesPEClassifier
 from langchain_bayespe.cli.console import Exit, note, show
 from langchain_bayespe.cli.models import model_or_none, open_embeddings
 from langchain_bayespe.errors import CertificationError
+from langchain_bayespe.samples import TICKETS
 from langchain_bayespe.task.prediction import Prediction
 
 _INSTRUCTION = "Which team should handle this support ticket?"
@@ -23,7 +23,7 @@ _MAX_ERROR = 0.1
 
 def run(args: Namespace) -> Exit:
     """Fit, certify, try new tickets, and show an answer and two abstentions."""
-    with files("langchain_bayespe").joinpath("samples/tickets.csv").open(encoding="utf-8") as file:
+    with TICKETS.open(encoding="utf-8") as file:
         tickets = list(csv.DictReader(file))
     texts, labels = [each["text"] for each in tickets], [each["label"] for each in tickets]
     triage = BayesPEClassifier(

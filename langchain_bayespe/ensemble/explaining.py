@@ -35,14 +35,25 @@ class Part:
 
 @dataclass(frozen=True)
 class Explanation:
-    """Why one label came out ahead of the next. Print it, or read its `parts`."""
+    """Why one label came out ahead of the next. Print it, or read its `parts`.
+
+    Example:
+        ```python
+        [(part.name, part.support) for part in triage.explain("I was charged twice").parts]
+        ```
+
+    Attributes:
+        prediction: What `invoke` gives.
+        likeliest: The likeliest label.
+        runner_up: The next.
+        parts: The strongest first. Their support adds up to the log-odds. Prompts that were not asked have no part.
+    """
 
     prediction: Prediction
     likeliest: Any
     runner_up: Any
 
     parts: tuple[Part, ...]
-    """The strongest first. Their support adds up to the log-odds. Prompts that were not asked have no part."""
 
     def __str__(self) -> str:
         shares, reason = self.prediction["probabilities"], self.prediction["abstain_reason"]

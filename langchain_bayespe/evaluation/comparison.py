@@ -36,26 +36,33 @@ class Change(Value):
 
 
 class Comparison(Result):
-    """Two versions on the same labelled rows. Made by `compare`."""
+    """Two versions on the same labelled rows. Made by `compare`.
+
+    Example:
+        ```python
+        print(compare(triage, retrained, texts, labels).verdict)
+        ```
+
+    Attributes:
+        verdict: Of the new version against the old.
+        p_value: The chance of so large a difference, either way, were the two equally good.
+        difference: The new version's mean score less the old one's.
+        rows: How many were compared on.
+        old: The share of rows with each outcome.
+        new: The same for the new version.
+        changes: The rows whose answers differ, each with its `row`, `text`, `old` and `new`. Those that got worse are
+            first.
+    """
 
     verdict: Literal["better", "worse", "unclear"]
-    """Of the new version against the old."""
-
     p_value: float
-    """The chance of so large a difference, either way, were the two equally good."""
-
     difference: float
-    """The new version's mean score less the old one's."""
-
     rows: int
 
     old: dict[Outcome, float]
-    """The share of rows with each outcome."""
-
     new: dict[Outcome, float]
 
     changes: Sequence[Change]
-    """Those that got worse are first."""
 
     def __str__(self) -> str:
         finding = "not clearly better or worse" if self.verdict == "unclear" else self.verdict

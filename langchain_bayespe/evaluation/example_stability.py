@@ -89,6 +89,18 @@ def stability(
         print(stability(triage, texts, labels, other_texts[:100], other_labels[:100], k=4))
         ```
 
+    Args:
+        classifier: Gives the model and the prompt.
+        example_inputs: The rows to draw examples from.
+        example_labels: Their labels.
+        test_inputs: The rows to test on.
+        test_labels: Their labels.
+        k: The most examples in a prompt.
+        seed: Decides which examples are drawn.
+
+    Returns:
+        Each trial's accuracy and fairness, which print as a table.
+
     Raises:
         InputError: A row is invalid, there are no test rows, or fewer than `k` examples differ from them.
     """

@@ -97,7 +97,19 @@ class Monitor:
         self._lock: threading.Lock = threading.Lock()
 
     def observe(self, predictions: Observed) -> Observed:
-        """Record a prediction or a list of them, and hand it on unchanged, so that it can end a chain."""
+        """Record predictions, and hand them on unchanged, so that it can end a chain.
+
+        Example:
+            ```python
+            chain = triage | monitor.observe
+            ```
+
+        Args:
+            predictions: One result, or a list of them.
+
+        Returns:
+            What it was given.
+        """
         given: list[Any] = [predictions] if isinstance(predictions, Mapping) else as_list(predictions)
         seen = [self._kept(prediction) for prediction in given]
         with self._lock:
@@ -105,9 +117,20 @@ class Monitor:
         return cast(Observed, given) if isinstance(predictions, Iterator) else predictions
 
     def check(self, *, confidence_level: float = 0.99) -> Drift:
-        """Whether confidence, abstentions or the mix of likeliest labels (for a guard, of its reasons) have moved.
+        """Test whether confidence, abstentions or the mix of likeliest labels (for a guard, of reasons) have moved.
 
         On unchanged traffic, one check raises a false alarm with a chance of at most `1 - confidence_level`.
+
+        Example:
+            ```python
+            print(monitor.check().moved)
+            ```
+
+        Args:
+            confidence_level: How sure it must be to say that something has moved.
+
+        Returns:
+            Whether traffic has `moved`, and the `shifts` that chance does not explain.
         """
         check_share("confidence_level", confidence_level)
         recent = self._window()
@@ -116,10 +139,18 @@ class Monitor:
         return Drift(moved=bool(significant), shifts=significant, rows=len(recent))
 
     def class_prior(self) -> dict[Any, float]:
-        """The label mix of recent traffic, as `class_prior=` takes it.
+        """Estimate the label mix of recent traffic.
 
         It assumes that the reference has the mix that the classifier expects, and that only the mix has
         changed. With no recent predictions, or those of an unfitted classifier, it raises `InputError`.
+
+        Example:
+            ```python
+            triage.class_prior = monitor.class_prior()
+            ```
+
+        Returns:
+            Each label's share, as `class_prior=` takes it.
         """
         recent = [each for each in self._window() if each["abstain_reason"] != "unreadable"]
         if not recent:

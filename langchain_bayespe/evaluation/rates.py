@@ -16,7 +16,18 @@ _FEWEST_ROWS = 10
 
 
 class Rate(Result):
-    """One label's share of the traffic, with its interval."""
+    """One label's share of the traffic, with its interval.
+
+    Example:
+        ```python
+        estimate_rate(judge, all_replies, checked_replies, were_right)[True].low
+        ```
+
+    Attributes:
+        value: The estimate.
+        low: The interval's lower end.
+        high: Its upper end.
+    """
 
     value: float
     low: float

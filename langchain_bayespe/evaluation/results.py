@@ -15,50 +15,52 @@ from langchain_bayespe.guarantee.audit import Audit
 
 
 class Evaluation(Result):
-    """A classifier, a cascade or a guard beside its baselines, on held-out rows. Made by `evaluate`."""
+    """A classifier, a cascade or a guard beside its baselines, on held-out rows. Made by `evaluate`.
+
+    Example:
+        ```python
+        evaluate(triage, texts, labels).methods["ours"].metrics["accuracy"].value
+        ```
+
+    Attributes:
+        verdict: How much can be automated and at what cost, whether that is certified, and what to do if nothing can.
+        protocol: Whether `"ours"` is the classifier's own fit, or was fitted anew in each fold.
+        notes: How the figures were made, and what to keep in mind.
+        rows: How many were evaluated on.
+        max_error: The error rate behind the verdict.
+        confidence_level: That of the threshold and the intervals.
+        operating_point: The threshold behind the verdict; `None` when no row can be accepted.
+        audit: The check of the classifier's certificate, if it has one and the rows are held out.
+        methods: `one_prompt`, `temperature`, `uniform`, `best`, `paper` and `ours`; perhaps `self_assessment`,
+            `embeddings`. A cascade has `stage_0` and so on beside `ours`, and a guard has `ours` alone.
+        summary: A tagger's `precision`, `recall` and `micro_f1`, or a scale's `mean_absolute_error` and
+            `within_tolerance`.
+        titles: What tables and charts call each method.
+        by_prompts: Results under each budget of prompts, for the methods that combine prompts.
+        by_rows: The same, for each number of labelled rows to fit on.
+        prompts: Each prompt with its weight.
+        labels: The errors by true label.
+        mistakes: The ten most confident mistakes.
+    """
 
     verdict: str
-    """How much can be automated and at what cost, whether that is certified, and what to do if nothing can."""
-
     protocol: Literal["held-out", "cross-validation"]
-    """Whether `"ours"` is the classifier's own fit, or was fitted anew in each fold."""
-
     notes: Sequence[str]
-    """How the figures were made, and what to keep in mind."""
-
     rows: int
     max_error: float
     confidence_level: float
 
     operating_point: OperatingPoint | None
-    """The threshold behind the verdict; `None` when no row can be accepted."""
-
     audit: Audit | None
-    """The check of the classifier's certificate, if it has one and the rows are held out."""
-
     methods: dict[str, Measures]
-    """`one_prompt`, `temperature`, `uniform`, `best`, `paper` and `ours`; perhaps `self_assessment`, `embeddings`.
-
-    A cascade has `stage_0` and so on beside `ours`, and a guard has `ours` alone.
-    """
-
     summary: dict[str, float]
-    """A tagger's `precision`, `recall` and `micro_f1`, or a scale's `mean_absolute_error` and `within_tolerance`."""
-
     titles: dict[str, str]
-    """What tables and charts call each method."""
-
     by_prompts: dict[str, Curve]
-    """Results under each budget of prompts, for the methods that combine prompts."""
-
     by_rows: dict[str, Curve]
-    """The same, for each number of labelled rows to fit on."""
-
     prompts: Sequence[WeightedPrompt]
     labels: Sequence[LabelErrors]
 
     mistakes: Sequence[Mistake]
-    """The ten most confident."""
 
     def save_report(self, path: str | PathLike[str]) -> None:
         """Write one HTML file that needs no network and no scripts. It quotes the inputs of `mistakes`.
@@ -67,6 +69,9 @@ class Evaluation(Result):
             ```python
             evaluate(triage, texts, labels).save_report("triage.html")
             ```
+
+        Args:
+            path: The file to write.
 
         Raises:
             MissingExtraError: The `report` extra is not installed.

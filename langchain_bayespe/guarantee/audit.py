@@ -51,34 +51,37 @@ class Promise(Value):
 
 
 class Audit(Result):
-    """A certificate against new labelled rows. Made by `audit`."""
+    """A certificate against new labelled rows. Made by `audit`.
+
+    Example:
+        ```python
+        print(audit(triage, new_texts, new_labels).holds)
+        ```
+
+    Attributes:
+        holds: Some rows were accepted, and their errors are not significantly above any target.
+        certificate: The one that was tested.
+        rows: How many it was tested on.
+        dropped_rows: How many more were given, and left out to match `class_prior`.
+        coverage: The share of the rows accepted. It is reported, and not tested: a certificate does not promise it.
+        observed_error: The error rate among the accepted rows, if there are any.
+        promises: One for each target under which a row was accepted.
+        reused_rows: How many of the rows were used for certifying, and so flatter the threshold.
+        leaked_rows: How many more were left out, as relatives of rows that were fitted on.
+        new_label_rows: How many rows have a true label that the classifier lacks. Any answer to them is an error.
+    """
 
     holds: bool
-    """Some rows were accepted, and their errors are not significantly above any target."""
-
     certificate: Certificate
     rows: int
 
     dropped_rows: int
-    """How many more were given, and left out to match `class_prior`."""
-
     coverage: float
-    """The share of the rows accepted. It is reported, and not tested: a certificate does not promise it."""
-
     observed_error: float | None
-    """The error rate among the accepted rows, if there are any."""
-
     promises: Sequence[Promise]
-    """One for each target under which a row was accepted."""
-
     reused_rows: int
-    """How many of the rows were used for certifying, and so flatter the threshold."""
-
     leaked_rows: int
-    """How many more were left out, as relatives of rows that were fitted on."""
-
     new_label_rows: int
-    """How many rows have a true label that the classifier lacks. Any answer to them is an error."""
 
     @property
     def findings(self) -> list[str]:

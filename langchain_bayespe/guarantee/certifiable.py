@@ -179,7 +179,16 @@ class Certifiable(StepRunnable[Input, Output]):
             )
 
     def drop_certificate(self) -> Self:
-        """Let it answer without a certificate, and so without any promise. Returns itself."""
+        """Let it answer without a certificate, and so without any promise.
+
+        Example:
+            ```python
+            triage.drop_certificate()
+            ```
+
+        Returns:
+            Itself.
+        """
         self._issue(None)
         return self
 
@@ -218,7 +227,22 @@ class Certifiable(StepRunnable[Input, Output]):
         description: str | None = None,
         arg_types: dict[str, type] | None = None,
     ) -> "BaseTool":
-        """A LangChain tool that takes `text`, or the named fields that it was fitted on."""
+        """Make a tool for an agent, which takes `text` or the named fields that it was fitted on.
+
+        Example:
+            ```python
+            agent = create_agent(llm, [triage.as_tool(name="triage")])
+            ```
+
+        Args:
+            args_schema: A pydantic model of the tool's arguments, in place of those.
+            name: The tool's name; by default its own.
+            description: What the agent is told of the tool.
+            arg_types: The names and types of the arguments, in place of a schema.
+
+        Returns:
+            A LangChain tool.
+        """
         name, description = name or self.get_name(), description or self._tool_description()
         if args_schema or (arg_types := arg_types or self._tool_arguments()):
             return super().as_tool(args_schema, name=name, description=description, arg_types=arg_types)
@@ -404,7 +428,16 @@ class Certifiable(StepRunnable[Input, Output]):
     # Saving and loading
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write the settings, the fit and the certificate to one JSON file, atomically."""
+        """Write the settings, the fit and the certificate to one JSON file, atomically.
+
+        Example:
+            ```python
+            triage.save("triage.json")
+            ```
+
+        Args:
+            path: The file. An earlier one is replaced in one step.
+        """
         from langchain_bayespe.storage import file
 
         file.write(Path(path), *self._copy()._stored())

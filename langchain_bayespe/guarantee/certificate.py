@@ -21,44 +21,45 @@ class LabelThreshold(Value):
 
 
 class Certificate(Value):
-    """With probability `confidence_level`, at most `max_error` of the accepted answers are wrong."""
+    """With probability `confidence_level`, at most `max_error` of the accepted answers are wrong.
+
+    Example:
+        ```python
+        print(triage.certificate, triage.certificate.coverage)
+        ```
+
+    Attributes:
+        threshold: The confidence from which answers are accepted; the lowest, with targets per label.
+        max_error: The bound on the error rate of accepted answers.
+        confidence_level: The probability, over the draw of the rows, that the promise holds.
+        coverage: The share of inputs to expect accepted.
+        observed_error: The error rate among the accepted rows.
+        rows: How many it was earned on.
+        by_label: Each label's own promise, with targets per label.
+        candidate_cutoff: Labels at least this probable hold the truth for a share `1 - max_error` of all inputs.
+        abstention_cutoff: The same among abstentions.
+        tolerance: On a scale, how many steps an answer may be off without counting as an error.
+        errors: What the errors are, in words.
+        policy: Names the fit and the settings that it covers.
+        signatures: Recognise the objects of yours that it also covers: an example selector, a retriever, an answer
+            chain.
+    """
 
     threshold: float
-    """The confidence from which answers are accepted; the lowest, with targets per label."""
-
     max_error: float
-    """The bound on the error rate of accepted answers."""
-
     confidence_level: float
 
     coverage: float
-    """The share of inputs to expect accepted."""
-
     observed_error: float
-    """The error rate among the accepted rows."""
-
     rows: int
 
     by_label: tuple[LabelThreshold, ...] = ()
-    """Each label's own promise, with targets per label."""
-
     candidate_cutoff: float | None = None
-    """Labels at least this probable hold the truth for a share `1 - max_error` of all inputs."""
-
     abstention_cutoff: float | None = None
-    """The same among abstentions."""
-
     tolerance: int = 0
-    """On a scale, how many steps an answer may be off without counting as an error."""
-
     errors: str = "wrong"
-    """What the errors are, in words."""
-
     policy: str
-    """Names the fit and the settings that it covers."""
-
     signatures: dict[str, Signature] = Field(default_factory=dict, repr=False)
-    """Recognise the objects of yours that it also covers: an example selector, a retriever, an answer chain."""
 
     def gate(self, floor: Gate) -> Gate:
         """What it lets through, of what gets through without it."""

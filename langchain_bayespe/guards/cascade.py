@@ -24,16 +24,22 @@ from langchain_bayespe.task.task import Task
 
 
 class CascadePrediction(Prediction):
-    """The prediction of the last stage that was asked, with `calls` summed over all stages."""
+    """The prediction of the last stage that was asked, with `calls` summed over all stages.
+
+    Example:
+        ```python
+        cascade.invoke("I was charged twice")["answered_by"]
+        ```
+
+    Attributes:
+        stage: The position of that stage.
+        answered_by: The stage's `name`, or else `"stage 0"` and so on; `"fallback"`; or `None` if nobody answered.
+        fallback_output: What the fallback returned, if it ran. `label` is then `None`.
+    """
 
     stage: int
-    """The position of that stage."""
-
     answered_by: str | None
-    """The stage's `name`, or else `"stage 0"` and so on; `"fallback"`; or `None` if nobody answered."""
-
     fallback_output: Any
-    """What the fallback returned, if it ran. `label` is then `None`."""
 
 
 class Cascade(Composite[ClassifierInput, CascadePrediction, BayesPEClassifier]):
@@ -88,7 +94,20 @@ class Cascade(Composite[ClassifierInput, CascadePrediction, BayesPEClassifier]):
     ) -> Self:
         """Fit every stage on the same rows, in place, and with `max_error` certify the cascade on the rest.
 
-        The arguments are those of `BayesPEClassifier.fit`. If a model fails, no stage changes.
+        If a model fails, no stage changes.
+
+        Example:
+            ```python
+            cascade.fit(texts, labels)
+            ```
+
+        Args:
+            inputs: The rows' inputs.
+            labels: Their labels.
+            max_error: Also certify, on a random three quarters that are then not fitted on.
+            confidence_level: The probability, over the draw of the rows, that the promise holds.
+            seed: Decides which rows are fitted on and which are held out.
+            groups: Each row's thread or customer. The rows of a group count as one draw from traffic.
 
         Returns:
             The cascade itself.
@@ -108,8 +127,23 @@ class Cascade(Composite[ClassifierInput, CascadePrediction, BayesPEClassifier]):
     ) -> Certificate:
         """Bound the error of the answers that any stage gives, by one more threshold on their confidence.
 
-        The arguments are those of `BayesPEClassifier.certify`. The stages' own thresholds still decide who answers,
-        so they must not have been set on these rows. The fallback doesn't run, and its errors are not counted.
+        The stages' own thresholds still decide who answers, so they must not have been set on these rows. The fallback
+        doesn't run, and its errors are not counted.
+
+        Example:
+            ```python
+            print(cascade.certify(other_texts, other_labels, max_error=0.05))
+            ```
+
+        Args:
+            inputs: Rows drawn at random from real traffic, and not used for fitting.
+            labels: Their true labels.
+            max_error: One target, or `{label: target}` for every label.
+            confidence_level: The probability, over the draw of the rows, that the promise holds.
+            groups: Each row's thread or customer. The rows of a group count as one draw from traffic.
+
+        Returns:
+            The certificate, which is also kept as `.certificate`.
         """
         return self._certify(self.parse_rows(inputs, as_list(labels), groups), max_error, confidence_level)
 
@@ -126,6 +160,11 @@ class Cascade(Composite[ClassifierInput, CascadePrediction, BayesPEClassifier]):
     ) -> Self:
         """Open a saved cascade, given the live objects that it was built with.
 
+        Example:
+            ```python
+            cascade = Cascade.load("cascade.json", model=[small_model, large_model])
+            ```
+
         Args:
             path: What `save` wrote.
             model: A list with each stage's model, or one model for all.
@@ -133,6 +172,9 @@ class Cascade(Composite[ClassifierInput, CascadePrediction, BayesPEClassifier]):
             selector: Likewise, where stages pick their examples with one.
             fallback: Gets the original input when no stage accepts.
             cache: As for a classifier.
+
+        Returns:
+            The cascade, with its fits and its certificate.
 
         Raises:
             LoadError: The file is damaged or too new, or one of the live objects is a different one.

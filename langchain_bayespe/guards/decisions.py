@@ -78,7 +78,19 @@ class BayesPEDecisionModel(BaseDecisionModel):
         return "bayespe"
 
     def classifier_for(self, question: Any) -> BayesPEClassifier:
-        """A new classifier for the question, to fit and then pass in `classifiers`."""
+        """Make a classifier for a question, to fit and then pass in `classifiers`.
+
+        Example:
+            ```python
+            urgent = decider.classifier_for(Noul(instructions="Is this urgent?")).fit(texts, were_urgent)
+            ```
+
+        Args:
+            question: A `Choice`, `Noul` or `Score`.
+
+        Returns:
+            An unfitted classifier with the right labels.
+        """
         if self.backend is None:
             raise ConfigurationError(f"No classifier is for {_text(question.instructions)!r}. Add one, or pass model=.")
         return BayesPEClassifier(

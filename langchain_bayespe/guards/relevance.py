@@ -48,17 +48,50 @@ class RelevanceFilter(BaseDocumentCompressor):
     def compress_documents(
         self, documents: Sequence[Document], query: str, callbacks: Callbacks = None
     ) -> list[Document]:
-        """Rank and filter the documents, which are checked as one batch."""
+        """Rank and filter the documents, which are checked as one batch.
+
+        Example:
+            ```python
+            relevant.compress_documents(documents, "How long do refunds take?")
+            ```
+
+        Args:
+            documents: What a retriever found.
+            query: What it was asked.
+            callbacks: LangChain's, for tracing.
+
+        Returns:
+            Copies of the relevant ones, the likeliest first.
+        """
         return drive(self._steps(documents, query, {"callbacks": callbacks}))
 
     async def acompress_documents(
         self, documents: Sequence[Document], query: str, callbacks: Callbacks = None
     ) -> list[Document]:
-        """Rank and filter the documents without blocking the caller's loop."""
+        """Rank and filter the documents without blocking the caller's loop.
+
+        Example:
+            ```python
+            await relevant.acompress_documents(documents, "How long do refunds take?")
+            ```
+
+        Args:
+            documents: What a retriever found.
+            query: What it was asked.
+            callbacks: LangChain's, for tracing.
+
+        Returns:
+            Copies of the relevant ones, the likeliest first.
+        """
         return await adrive(self._steps(documents, query, {"callbacks": callbacks}))
 
     def after(self, retriever: Any) -> Runnable[str, list[Document]]:
         """Put the filter after a retriever.
+
+        Example:
+            ```python
+            better_retriever = relevant.after(retriever)
+            ```
 
         Args:
             retriever: Any Runnable or function from a query to documents.

@@ -52,6 +52,11 @@ class ReviewQueue:
     def watch(self, classifier: Certifiable[Any, Any], share: float = 0.05) -> Watched:
         """Wrap a classifier so that its abstentions, and a random share of all its inputs, go into the queue.
 
+        Example:
+            ```python
+            answering = queue.watch(triage, share=0.05)
+            ```
+
         Args:
             classifier: A classifier, or anything else that can be certified.
             share: The chance that an input is drawn for review, whatever its answer.
@@ -67,6 +72,11 @@ class ReviewQueue:
 
     def add(self, inputs: Iterable[Any], labels: Iterable[Any], *, groups: Iterable[Any] | None = None) -> list[int]:
         """Add rows that are labelled already, such as those of the first fit. They are fitted on, and never certify.
+
+        Example:
+            ```python
+            queue.add(texts, labels)
+            ```
 
         Args:
             inputs: The rows' inputs.
@@ -93,6 +103,11 @@ class ReviewQueue:
         A random row that has been handed out counts as wrong until it is resolved, so that skipping hard rows can't
         flatter a certificate.
 
+        Example:
+            ```python
+            print([review.input for review in queue.pending(10)])
+            ```
+
         Args:
             n: The most rows to give.
 
@@ -111,6 +126,11 @@ class ReviewQueue:
 
     def resolve(self, id: int, label: Any) -> None:
         """Give a row its true answer, or correct the one that it has.
+
+        Example:
+            ```python
+            queue.resolve(review.id, "billing")
+            ```
 
         Args:
             id: The row's.
@@ -134,6 +154,11 @@ class ReviewQueue:
     def write_sheet(self, path: str | PathLike[str], n: int = 100) -> int:
         """Write `pending` rows as a spreadsheet to fill in. Labels in an earlier one of that name are read first.
 
+        Example:
+            ```python
+            queue.write_sheet("to-label.xlsx", n=100)
+            ```
+
         Args:
             path: An `.xlsx` file, which gets a drop-down, or a `.csv` file.
             n: The most rows to write.
@@ -149,6 +174,11 @@ class ReviewQueue:
 
     def read_sheet(self, path: str | PathLike[str]) -> int:
         """Resolve the rows that were filled in. If any cell is wrong, none is.
+
+        Example:
+            ```python
+            queue.read_sheet("to-label.xlsx")
+            ```
 
         Args:
             path: The spreadsheet, which may have been sorted or saved in another format. Several tags or gold answers
@@ -167,6 +197,11 @@ class ReviewQueue:
     def refit(self, classifier: Versioned, *, max_error: MaxError, confidence_level: float = 0.9) -> Versioned:
         """Make a new version, certified on the random rows since the last one and fitted on all other resolved rows.
 
+        Example:
+            ```python
+            queue.refit(triage, max_error=0.05).save("triage-2.json")
+            ```
+
         Args:
             classifier: Gives the model and the settings. It stays as it is.
             max_error: The error rate to certify.
@@ -184,6 +219,11 @@ class ReviewQueue:
     def add_label(self, label: Any, description: str = "") -> None:
         """Offer a new label to reviewers, and to the next version.
 
+        Example:
+            ```python
+            queue.add_label("legal", "contracts and privacy")
+            ```
+
         Args:
             label: The label.
             description: What it means, for the prompts.
@@ -195,6 +235,11 @@ class ReviewQueue:
 
     def rename_label(self, old: Any, new: Any) -> None:
         """Rename a label in all rows and in the next version. If the new name is a label already, the two are merged.
+
+        Example:
+            ```python
+            queue.rename_label("sales", "accounts")
+            ```
 
         Args:
             old: The label as it is.
@@ -217,6 +262,11 @@ class ReviewQueue:
 
     def delete(self, ids: Iterable[int] = (), *, containing: str | None = None, before: datetime | None = None) -> int:
         """Erase rows, and their text from the file. Deleting random rows for being hard would bias a certificate.
+
+        Example:
+            ```python
+            queue.delete(containing="ana@example.com")
+            ```
 
         Args:
             ids: Rows to erase.
@@ -245,6 +295,11 @@ class ReviewQueue:
 
     def counts(self) -> dict[str, dict[str, int]]:
         """Count the rows.
+
+        Example:
+            ```python
+            queue.counts()  # {"random": {"pending": 12, "resolved": 40}, ...}
+            ```
 
         Returns:
             For each origin that it has rows of, how many are `"pending"` and how many `"resolved"`.

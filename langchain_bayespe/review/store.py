@@ -40,25 +40,34 @@ _DOCUMENT, _MESSAGE = "__document__", "__message__"
 
 
 class Review(NamedTuple):
-    """One row of a `ReviewQueue`."""
+    """One row of a `ReviewQueue`.
+
+    Example:
+        ```python
+        [(review.id, review.input) for review in queue.pending()]
+        ```
+
+    Attributes:
+        id: What `resolve` and `delete` take.
+        input: As it was passed.
+        origin: `"random"` rows were drawn before their answer was known, and only they can certify.
+        suggestion: What would have been answered. A random row has none, so that nothing sways its reviewer.
+        version: What answered it.
+        group: Its thread or customer, if it has one.
+        created: In seconds since 1970.
+        label: Its true answer, once it is resolved.
+        resolved: Whether it is.
+    """
 
     id: int
     input: Any
 
     origin: Origin
-    """`"random"` rows were drawn before their answer was known, and only they can certify."""
-
     suggestion: Any
-    """What would have been answered. A random row has none, so that nothing sways its reviewer."""
-
     version: str | None
-    """What answered it."""
-
     group: str | None
 
     created: float
-    """In seconds since 1970."""
-
     label: Any
     resolved: bool
 

@@ -161,11 +161,39 @@ class StepRunnable(Runnable[Input, Output]):
         return await adrive(self._steps(inputs, config))
 
     def invoke(self, input: Input, config: RunnableConfig | None = None, **kwargs: Any) -> Output:
-        """Handle one input."""
+        """Handle one input.
+
+        Example:
+            ```python
+            triage.invoke("I was charged twice")
+            ```
+
+        Args:
+            input: One input.
+            config: LangChain's config: callbacks, tags, `max_concurrency` and so on.
+            kwargs: Not used.
+
+        Returns:
+            Its result.
+        """
         return self._call_with_config(cast(Any, self._one), input, config, **kwargs)
 
     async def ainvoke(self, input: Input, config: RunnableConfig | None = None, **kwargs: Any) -> Output:
-        """Handle one input without blocking the caller's loop."""
+        """Handle one input without blocking the caller's loop.
+
+        Example:
+            ```python
+            await triage.ainvoke("I was charged twice")
+            ```
+
+        Args:
+            input: One input.
+            config: LangChain's config: callbacks, tags, `max_concurrency` and so on.
+            kwargs: Not used.
+
+        Returns:
+            Its result.
+        """
         return await self._acall_with_config(cast(Any, self._aone), input, config, **kwargs)
 
     def batch(
@@ -176,7 +204,22 @@ class StepRunnable(Runnable[Input, Output]):
         return_exceptions: bool = False,
         **kwargs: Any,
     ) -> list[Output]:
-        """Handle many inputs at once, keeping their order."""
+        """Handle many inputs at once, keeping their order.
+
+        Example:
+            ```python
+            triage.batch(texts, return_exceptions=True)
+            ```
+
+        Args:
+            inputs: A list, a series or a data frame.
+            config: LangChain's config: callbacks, tags, `max_concurrency` and so on.
+            return_exceptions: Put an input's error in its place, rather than raise it.
+            kwargs: Not used.
+
+        Returns:
+            A result for each input.
+        """
         results = self._batch_with_config(
             cast(Any, self._many), as_list(inputs), config, return_exceptions=return_exceptions, **kwargs
         )
@@ -190,7 +233,22 @@ class StepRunnable(Runnable[Input, Output]):
         return_exceptions: bool = False,
         **kwargs: Any,
     ) -> list[Output]:
-        """Handle many inputs at once without blocking the caller's loop."""
+        """Handle many inputs at once without blocking the caller's loop.
+
+        Example:
+            ```python
+            await triage.abatch(texts, return_exceptions=True)
+            ```
+
+        Args:
+            inputs: A list, a series or a data frame.
+            config: LangChain's config: callbacks, tags, `max_concurrency` and so on.
+            return_exceptions: Put an input's error in its place, rather than raise it.
+            kwargs: Not used.
+
+        Returns:
+            A result for each input.
+        """
         results = await self._abatch_with_config(
             cast(Any, self._amany), as_list(inputs), config, return_exceptions=return_exceptions, **kwargs
         )

@@ -55,7 +55,7 @@ def certify(
     groups: ArrayLike | None = None,
     forecast: Sequence[float] = (),
 ) -> float | None:
-    """The threshold to accept at (>=), or `None` when these rows certify none. 0 accepts everything.
+    """Find the lowest threshold at which the error among accepted rows can be promised.
 
     If the rows are drawn at random from the traffic and were not used for fitting, the chance of getting
     a threshold whose true error among accepted inputs exceeds `max_error` is at most 1 - `confidence_level`.
@@ -86,6 +86,22 @@ def certify(
 
     A `forecast` is the confidences of some other rows, such as `Combiner.forecast`. It moves the starts to where the
     tests are likeliest to pass. A wrong one accepts less, and leaves the guarantee as it is.
+
+    Example:
+        ```python
+        stats.certify([0.99] * 60 + [0.6] * 40, [True] * 80 + [False] * 20, max_error=0.1)
+        ```
+
+    Args:
+        confidence: Each row's confidence.
+        correct: Whether each row's answer is right.
+        max_error: The bound.
+        confidence_level: The probability, over the draw of the rows, that the promise holds.
+        groups: For each row, what marks the rows that are one draw.
+        forecast: The confidences of other rows.
+
+    Returns:
+        The confidence to accept from, which is 0 if everything qualifies; or `None` if these rows certify nothing.
     """
     check_share("max_error", max_error)
     check_share("confidence_level", confidence_level)
@@ -95,10 +111,23 @@ def certify(
 
 
 def error_bound(errors: int, accepted: int, confidence_level: float = 0.9) -> float:
-    """The Clopper-Pearson upper bound on the error rate behind `errors` mistakes in `accepted` rows.
+    """Bound an error rate from above, exactly (Clopper-Pearson).
 
     It holds for a threshold chosen without these rows. For one that `certify` chose on them, only
     `max_error` is guaranteed.
+
+    Example:
+        ```python
+        stats.error_bound(2, 100)
+        ```
+
+    Args:
+        errors: The number of mistakes.
+        accepted: The number of rows that they are among.
+        confidence_level: The probability that the bound holds.
+
+    Returns:
+        The bound.
     """
     from scipy.special import betaincinv
 
@@ -167,9 +196,21 @@ def resample_to_prior(y: ArrayLike, class_prior: ArrayLike, seed: int = 0) -> In
 
 
 def cost_threshold(error_cost: float, abstain_cost: float) -> float:
-    """The confidence from which answering costs no more on average than abstaining.
+    """Find the confidence from which answering costs no more on average than abstaining.
 
     It trusts the confidences to be calibrated, and certifies nothing.
+
+    Example:
+        ```python
+        stats.cost_threshold(error_cost=20, abstain_cost=1)  # 0.95
+        ```
+
+    Args:
+        error_cost: What a wrong answer costs.
+        abstain_cost: What an abstention costs.
+
+    Returns:
+        A value for `min_confidence`.
     """
     for name, cost in (("error_cost", error_cost), ("abstain_cost", abstain_cost)):
         if not (isinstance(cost, Real) and 0 <= cost < math.inf):

@@ -28,16 +28,24 @@ Method = Literal["calibrated", "paper", "uniform", "best", "mixture", "ridge"]
 
 
 class Combiner(Stored):
-    """A fitted way to combine prompts: one frozen value of plain JSON data. Made by `fit_combiner`."""
+    """A fitted way to combine prompts: one frozen value of plain JSON data. Made by `fit_combiner`.
+
+    Example:
+        ```python
+        same = Combiner.model_validate_json(combiner.model_dump_json())
+        ```
+
+    Attributes:
+        method: The method that was fitted.
+        pool: What the method learned.
+        max_prompts: The budget that `predict_proba` and `weights` keep to.
+        class_prior: The label mix that `predict_proba` assumes.
+    """
 
     method: Method
-    """The method that was fitted."""
     pool: CalibratedPool | Mixture = Field(discriminator="kind", repr=False)
-    """What the method learned."""
     max_prompts: int | None = None
-    """The budget that `predict_proba` and `weights` keep to."""
     class_prior: tuple[float, ...] | None = None
-    """The label mix that `predict_proba` assumes."""
 
     @model_validator(mode="after")
     def _check_parts_agree(self) -> Self:
@@ -67,7 +75,20 @@ class Combiner(Stored):
         return self.policy(max_prompts=self.max_prompts).weights
 
     def predict_proba(self, scores: ArrayLike, embeddings: MemberFeatures = None) -> Floats:
-        """Probabilities [inputs, labels] from scores [inputs, prompts, labels], with no early stop."""
+        """Combine the scores of all prompts, with no early stop.
+
+        Example:
+            ```python
+            combiner.predict_proba(scores)
+            ```
+
+        Args:
+            scores: Log-probabilities [inputs, prompts, labels].
+            embeddings: The inputs' vectors, if it was fitted with any.
+
+        Returns:
+            Probabilities [inputs, labels].
+        """
         _check_method_takes(by_member(embeddings), self.method)
         policy = self.policy(max_prompts=self.max_prompts, class_prior=self.class_prior)
         return policy.decide(0, scores, embeddings).probabilities
@@ -79,13 +100,21 @@ class Combiner(Stored):
         class_prior: ArrayLike | None = None,
         early_stop: bool = False,
     ) -> Policy:
-        """A way to serve this fit. The arguments replace those given to `fit_combiner`.
+        """Choose a way to serve this fit. The arguments replace those given to `fit_combiner`.
+
+        Example:
+            ```python
+            combiner.policy(early_stop=True).rounds
+            ```
 
         Args:
             max_prompts: The most prompts to ask for one input; `None` for no limit.
             class_prior: The label mix of real traffic; `None` to follow the fitting rows.
             early_stop: Drop useless prompts, and ask the rest only while the answer is open.
                 Only a `"calibrated"` combiner fitted on rows can; the others ask in one round.
+
+        Returns:
+            The policy.
         """
         n_prompts, n_labels = self.pool.shape
         shares = _check_options(n_labels, max_prompts, class_prior)

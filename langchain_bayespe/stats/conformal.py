@@ -10,12 +10,25 @@ from langchain_bayespe.stats.arrays import Flags, Floats, Indices
 
 
 def conformal_cutoff(probabilities: ArrayLike, y: ArrayLike, coverage: float) -> float:
-    """The probability (>=) that puts a label on a split-conformal shortlist.
+    """Find the probability from which a label joins a shortlist, by split conformal prediction.
 
     The rows must be drawn at random from the traffic and not used for fitting. The probability of a new
     input's true label is then as likely to take any rank among theirs, so it falls below the k-th lowest
     with chance at most k / (rows + 1). Shortlists thus hold the truth with chance at least `coverage`, on
     average over inputs and over draws of these rows. With too few rows the cutoff is 0: every label.
+
+    Example:
+        ```python
+        stats.conformal_cutoff(probabilities, y, 0.9)
+        ```
+
+    Args:
+        probabilities: Probabilities [rows, labels].
+        y: The index of each row's true label.
+        coverage: How often a shortlist should hold the true label.
+
+    Returns:
+        The cutoff.
     """
     check_share("coverage", coverage)
     probabilities, y = as_predictions(probabilities, y)

@@ -13,11 +13,23 @@ _MOST_STEPS = 5000
 
 
 def estimate_prior(probabilities: ArrayLike, fitted_prior: ArrayLike) -> Floats:
-    """The share of each label behind `probabilities` [rows, labels], by EM (Saerens et al., 2002).
+    """Estimate the label mix of unlabelled rows, by expectation maximisation (Saerens et al., 2002).
 
     It assumes that the probabilities are calibrated for the label mix `fitted_prior`, and that only the
     mix has changed since. A few imagined rows with the fitted mix are added, so the estimate moves away
     from it only as evidence grows.
+
+    Example:
+        ```python
+        stats.estimate_prior(probabilities, [0.5, 0.5])
+        ```
+
+    Args:
+        probabilities: Probabilities [rows, labels].
+        fitted_prior: The label mix that they assume.
+
+    Returns:
+        Each label's share.
     """
     probabilities = as_distributions(probabilities)
     rows, labels = probabilities.shape

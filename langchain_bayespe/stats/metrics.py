@@ -45,48 +45,150 @@ class RiskCoverage(NamedTuple):
 
 
 def accuracy(probabilities: ArrayLike, y: ArrayLike) -> float:
-    """The share of rows whose answer is the true label."""
+    """Measure the share of rows whose answer is the true label.
+
+    Example:
+        ```python
+        stats.metrics.accuracy(probabilities, y)
+        ```
+
+    Args:
+        probabilities: Probabilities [rows, labels].
+        y: The index of each row's true label.
+
+    Returns:
+        A number from 0 to 1. Higher is better.
+    """
     return _as_given(probabilities, y).accuracy().item()
 
 
 def nll(probabilities: ArrayLike, y: ArrayLike) -> float:
-    """Negative log-likelihood: the mean of -ln(probability of the true label).
+    """Measure the negative log-likelihood: the mean of -ln(probability of the true label).
 
     A probability of 0 counts as machine precision, as in scikit-learn, so the result is finite.
+
+    Example:
+        ```python
+        stats.metrics.nll(probabilities, y)
+        ```
+
+    Args:
+        probabilities: Probabilities [rows, labels].
+        y: The index of each row's true label.
+
+    Returns:
+        A number from 0 up. Lower is better.
     """
     return _as_given(probabilities, y).nll().item()
 
 
 def brier(probabilities: ArrayLike, y: ArrayLike) -> float:
-    """The squared distance from the one-hot truth, summed over labels and averaged over rows: 0 to 2."""
+    """Measure the mean squared distance from the one-hot truth, summed over the labels.
+
+    Example:
+        ```python
+        stats.metrics.brier(probabilities, y)
+        ```
+
+    Args:
+        probabilities: Probabilities [rows, labels].
+        y: The index of each row's true label.
+
+    Returns:
+        A number from 0 to 2. Lower is better.
+    """
     return _as_given(probabilities, y).brier().item()
 
 
 def ece(probabilities: ArrayLike, y: ArrayLike) -> float:
-    """Expected calibration error: |accuracy - mean confidence| in 10 equal-width bins, weighted by rows."""
+    """Measure the expected calibration error: |accuracy - mean confidence| in 10 equal bins, weighted by rows.
+
+    Example:
+        ```python
+        stats.metrics.ece(probabilities, y)
+        ```
+
+    Args:
+        probabilities: Probabilities [rows, labels].
+        y: The index of each row's true label.
+
+    Returns:
+        A number from 0 to 1. Lower is better.
+    """
     return _as_given(probabilities, y).ece().item()
 
 
 def mce(probabilities: ArrayLike, y: ArrayLike) -> float:
-    """Maximum calibration error: the largest |accuracy - mean confidence| in 10 equal-width bins."""
+    """Measure the maximum calibration error: the largest |accuracy - mean confidence| in 10 equal bins.
+
+    Example:
+        ```python
+        stats.metrics.mce(probabilities, y)
+        ```
+
+    Args:
+        probabilities: Probabilities [rows, labels].
+        y: The index of each row's true label.
+
+    Returns:
+        A number from 0 to 1. Lower is better.
+    """
     return _as_given(probabilities, y).mce().item()
 
 
 def roc_auc(probabilities: ArrayLike, y: ArrayLike) -> float:
-    """The chance that a row of a label gives it more probability than another row does; a tie counts half.
+    """Measure the chance that a row of a label gives it more probability than another row does; a tie counts half.
 
     Averaged over the labels in `y` (macro, one against the rest). NaN when `y` holds only one label.
+
+    Example:
+        ```python
+        stats.metrics.roc_auc(probabilities, y)
+        ```
+
+    Args:
+        probabilities: Probabilities [rows, labels].
+        y: The index of each row's true label.
+
+    Returns:
+        A number from 0 to 1. Higher is better.
     """
     return _as_given(probabilities, y).roc_auc().item()
 
 
 def macro_f1(probabilities: ArrayLike, y: ArrayLike) -> float:
-    """The harmonic mean of precision and recall, averaged over the labels that are true or answered."""
+    """Measure the harmonic mean of precision and recall, averaged over the labels that are true or answered.
+
+    Example:
+        ```python
+        stats.metrics.macro_f1(probabilities, y)
+        ```
+
+    Args:
+        probabilities: Probabilities [rows, labels].
+        y: The index of each row's true label.
+
+    Returns:
+        A number from 0 to 1. Higher is better.
+    """
     return _as_given(probabilities, y).macro_f1().item()
 
 
 def reliability(probabilities: ArrayLike, y: ArrayLike) -> Reliability:
-    """The data of a reliability diagram, in the bins of `ece`."""
+    """Gather the data of a reliability diagram, in the bins of `ece`.
+
+    Example:
+        ```python
+        stats.metrics.reliability(probabilities, y)
+        ```
+
+    Args:
+        probabilities: Probabilities [rows, labels].
+        y: The index of each row's true label.
+
+    Returns:
+        Each bin's `counts`, mean `confidence` and `accuracy`.
+    """
     probabilities, y = as_predictions(probabilities, y)
     confidence, correct = probabilities.max(axis=1), probabilities.argmax(axis=1) == y
     bins = bin_of(confidence)
@@ -96,7 +198,20 @@ def reliability(probabilities: ArrayLike, y: ArrayLike) -> Reliability:
 
 
 def risk_coverage(confidence: ArrayLike, correct: ArrayLike) -> RiskCoverage:
-    """What each threshold accepts of these rows and gets wrong. Tied rows are accepted together."""
+    """Count what each threshold accepts and gets wrong. Tied rows are accepted together.
+
+    Example:
+        ```python
+        stats.metrics.risk_coverage([0.9, 0.8, 0.6], [True, True, False])
+        ```
+
+    Args:
+        confidence: Each row's confidence.
+        correct: Whether each row's answer is right.
+
+    Returns:
+        The `thresholds` from the highest down, and the `coverage` and `risk` of each.
+    """
     confidence, correct = as_outcomes(confidence, correct)
     thresholds, group = np.unique(confidence, return_inverse=True)
     accepted = np.bincount(group)[::-1].cumsum()
@@ -105,7 +220,20 @@ def risk_coverage(confidence: ArrayLike, correct: ArrayLike) -> RiskCoverage:
 
 
 def ece_floor(probabilities: ArrayLike, seed: int = 0) -> float:
-    """The mean ECE that a perfectly calibrated predictor with these confidences shows on this many rows."""
+    """Simulate the ECE that perfectly calibrated answers with these confidences show on so many rows.
+
+    Example:
+        ```python
+        stats.metrics.ece_floor(probabilities)
+        ```
+
+    Args:
+        probabilities: Probabilities [rows, labels].
+        seed: Decides the simulated outcomes.
+
+    Returns:
+        Its mean.
+    """
     confidence = as_distributions(probabilities).max(axis=1)
     rng, bins = np.random.default_rng(seed), bin_of(confidence)
     draws = (rng.random(len(confidence)) < confidence for _ in range(_FLOOR_DRAWS))
@@ -115,10 +243,24 @@ def ece_floor(probabilities: ArrayLike, seed: int = 0) -> float:
 def intervals(
     probabilities: ArrayLike, y: ArrayLike, confidence_level: float = 0.9, *, seed: int = 0
 ) -> dict[str, tuple[float, float]]:
-    """Each metric's percentile bootstrap interval, by name, over the resamples on which it is defined, if any.
+    """Bootstrap each metric's interval, over the resamples on which it is defined.
 
     Noise inflates `ece` and `mce`, and resampling adds more, so their intervals lean high: compare them
     with `ece_floor`, not with 0.
+
+    Example:
+        ```python
+        stats.metrics.intervals(probabilities, y)["accuracy"]
+        ```
+
+    Args:
+        probabilities: Probabilities [rows, labels].
+        y: The index of each row's true label.
+        confidence_level: The share of the resamples that an interval holds.
+        seed: Decides the resamples.
+
+    Returns:
+        `(low, high)` by the metric's name.
     """
     check_share("confidence_level", confidence_level)
     probabilities, y = as_predictions(probabilities, y)

@@ -22,14 +22,22 @@ _DECIDING_WEIGHT = 0.95
 
 
 class Decision(NamedTuple):
-    """The answer for each input after one round."""
+    """The answer for each input after one round.
+
+    Example:
+        ```python
+        policy.decide(0, scores).settled
+        ```
+
+    Attributes:
+        probabilities: [inputs, labels].
+        settled: Whether the answer is final. Always true in the last round.
+        disagreement: Equation 6 over the prompts asked so far; NaN when one prompt in effect decided.
+    """
 
     probabilities: Floats
-    """[inputs, labels]."""
     settled: NDArray[np.bool_]
-    """Whether the answer is final. Always true in the last round."""
     disagreement: Floats
-    """Equation 6 over the prompts asked so far; NaN when one prompt in effect decided."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +69,11 @@ class Policy:
 
     Made by `Combiner.policy`.
 
+    Example:
+        ```python
+        policy = combiner.policy(early_stop=True)
+        ```
+
     Attributes:
         rounds: The prompts to ask in each round, all at once. The first round is empty
             where other members answer first.
@@ -81,11 +94,38 @@ class Policy:
         self.weights: tuple[float, ...] = tuple(weights.tolist())
 
     def decide(self, round_index: int, scores: ArrayLike, embeddings: MemberFeatures = None) -> Decision:
-        """Answer after a round, from scores [inputs, prompts, labels]. Prompts not yet asked may be NaN."""
+        """Answer after a round.
+
+        Example:
+            ```python
+            decision = policy.decide(0, scores)
+            ```
+
+        Args:
+            round_index: The round, from 0.
+            scores: Log-probabilities [inputs, prompts, labels]. Those of prompts not yet asked may be NaN.
+            embeddings: The inputs' vectors, if it was fitted with any.
+
+        Returns:
+            The probabilities, and whether they are final.
+        """
         return self.stages[round_index].decide(check_scores(scores, self.shape), by_member(embeddings))
 
     def replay(self, scores: ArrayLike, embeddings: MemberFeatures = None) -> tuple[Floats, Indices]:
-        """What serving round by round would give: the probabilities, and how many prompts each input took."""
+        """Find what serving round by round would give.
+
+        Example:
+            ```python
+            probabilities, prompts_asked = policy.replay(scores)
+            ```
+
+        Args:
+            scores: Log-probabilities [inputs, prompts, labels].
+            embeddings: The inputs' vectors, if it was fitted with any.
+
+        Returns:
+            The probabilities, and how many prompts each input took.
+        """
         rounds = Rounds(self, check_scores(scores, self.shape), by_member(embeddings)).finish()
         return rounds.probabilities, rounds.asked.sum(axis=1)
 

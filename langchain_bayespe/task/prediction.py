@@ -16,41 +16,40 @@ _SHORTLIST_MASS = 0.9
 
 
 class Prediction(TypedDict):
-    """A classifier's answer, in plain Python values."""
+    """A classifier's answer, in plain Python values.
+
+    Example:
+        ```python
+        triage.invoke("I was charged twice")["label"]
+        ```
+
+    Attributes:
+        label: The answer; `None` when abstaining.
+        confidence: The answer's probability; on a scale, that the truth is within the tolerance of it.
+        probabilities: Every label's probability, most likely first.
+        abstain_reason: Why there is no answer. `"unreadable"`: the model answered with none of the labels.
+            `"unfamiliar"`: the input is unlike those that were fitted on. `"abstain_on"`: the likeliest label is one
+            that is never accepted.
+        candidates: A shortlist for a reviewer: a conformal set once certified, else the labels that make up 90%.
+        disagreement: Weighted mean KL from each prompt to their mixture; `None` when one prompt in effect decided.
+        label_mass: The mean probability that the prompts put on any label; `None` when no prompt was asked.
+        calls: The requests that the answer takes, whether or not they were cached, without retries.
+        calibrated: Whether the classifier was fitted on labelled rows.
+        version: Names the fit, the settings and the threshold that answered.
+        expected: On a scale, the mean label under the probabilities: of the numbers, or else of the positions from 0.
+    """
 
     label: str | int | bool | None
-    """The answer; `None` when abstaining."""
-
     confidence: float
-    """The answer's probability; on a scale, that the truth is within the tolerance of it."""
-
     probabilities: dict[Any, float]
-    """Every label's probability, most likely first."""
-
     abstain_reason: AbstainReason | None
-    """Why there is no answer. `"unreadable"`: the model answered with none of the labels. `"unfamiliar"`: the input
-    is unlike those that were fitted on. `"abstain_on"`: the likeliest label is one that is never accepted."""
-
     candidates: list[str | int | bool]
-    """A shortlist for a reviewer: a conformal set once certified, else the labels that make up 90%."""
-
     disagreement: float | None
-    """Weighted mean KL from each prompt to their mixture; `None` when one prompt in effect decided."""
-
     label_mass: float | None
-    """The mean probability that the prompts put on any label; `None` when no prompt was asked."""
-
     calls: int
-    """The requests that the answer takes, whether or not they were cached, without retries."""
-
     calibrated: bool
-    """Whether the classifier was fitted on labelled rows."""
-
     version: NotRequired[str]
-    """Names the fit, the settings and the threshold that answered."""
-
     expected: NotRequired[float]
-    """On a scale, the mean label under the probabilities: of the numbers, or else of the positions from 0."""
 
 
 def to_predictions(

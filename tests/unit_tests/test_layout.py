@@ -5,6 +5,7 @@ import langchain_bayespe
 
 LAYERS = [
     *(
+        "samples",
         "errors",
         "values",
         "extras",

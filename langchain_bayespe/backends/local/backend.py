@@ -68,7 +68,20 @@ class Transformers(ExactBackend):
 
     @classmethod
     def from_model(cls, model: "PreTrainedModel", tokenizer: "PreTrainedTokenizerBase") -> Self:
-        """Use a model that is already loaded. Its weights are shared, and it is left as it is."""
+        """Use a model that is already loaded. Its weights are shared, and it is left as it is.
+
+        Example:
+            ```python
+            model = Transformers.from_model(loaded_model, tokenizer)
+            ```
+
+        Args:
+            model: A causal or encoder-decoder model of transformers.
+            tokenizer: Its tokenizer.
+
+        Returns:
+            A back end for `model=`.
+        """
         backend = cls(model.name_or_path or type(model).__name__, dtype=model.dtype)
         backend._load = partial(_borrow, model, tokenizer)
         return backend

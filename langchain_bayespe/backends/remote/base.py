@@ -1,12 +1,13 @@
 """What all models behind requests have in common."""
 
 import copy
+import inspect
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 from weakref import WeakMethod
 
 from langchain_core.rate_limiters import BaseRateLimiter, InMemoryRateLimiter
@@ -33,16 +34,20 @@ class RemoteBackend(Backend):
     """A model behind requests, which lists its likeliest tokens."""
 
     timeout: float = 30.0
-    """Seconds that one attempt at a request may take, not counting its wait behind our earlier requests."""
-
     deadline: float | None = None
-    """Seconds that a request may take with all its retries: by default four timeouts."""
-
     max_concurrency: int | None = None
-    """The most requests in flight across all callers. Below it, their number adapts to the server."""
-
     rate_limiter: BaseRateLimiter | None = None
-    """Asked before every attempt."""
+
+    _SHARED_ARGS: ClassVar[str] = """
+        timeout: Seconds that one attempt at a request may take, not counting its wait behind your earlier requests.
+        deadline: Seconds that a request may take with all its retries: by default four timeouts.
+        max_concurrency: The most requests in flight across all callers. Below it, their number adapts to the server.
+        rate_limiter: A LangChain rate limiter, asked before every attempt."""
+
+    def __init_subclass__(cls) -> None:
+        """So that `help` shows the arguments that a public back end inherits. Its docstring ends with its own."""
+        if cls.__doc__ and "Args:" in cls.__doc__:
+            cls.__doc__ = inspect.cleandoc(cls.__doc__).rstrip() + cls._SHARED_ARGS.replace("\n    ", "\n")
 
     def __post_init__(self) -> None:
         for name, above in {"timeout": 0, "deadline": 0, "max_concurrency": 0, "top_tokens": 1}.items():

@@ -72,12 +72,17 @@ class ChatModel(RemoteBackend):
 
     Its own sampling settings are set aside, on a copy, because they would distort the probabilities.
 
+    A model that returns no log-probabilities raises `ModelError`, unless `samples` is set.
+
     Example:
         ```python
         model = ChatModel(ChatAnthropic(model="claude-haiku-4-5"), samples=10)
         ```
 
-    A model that returns no log-probabilities raises `ModelError`, unless `samples` is set.
+    Args:
+        llm: The chat model.
+        samples: Count the labels in this many sampled replies a prompt, instead of reading log-probabilities.
+        top_tokens: How many tokens to ask for. Lower it for a provider whose cap is lower.
     """
 
     llm: BaseChatModel | RunnableBinding[Any, Any]
@@ -85,10 +90,7 @@ class ChatModel(RemoteBackend):
     _: KW_ONLY
 
     samples: int | None = None
-    """Count the labels in this many sampled replies a prompt, instead of reading log-probabilities."""
-
     top_tokens: int = 20
-    """How many tokens to ask for. Lower it for a provider whose cap is lower."""
 
     traces_itself = True
 

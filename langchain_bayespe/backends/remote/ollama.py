@@ -22,25 +22,24 @@ _PORT = 11434
 class Ollama(ServerBackend):
     """A model on an Ollama server, version 0.12.11 or later.
 
+    A prompt that is longer than the context raises `InputTooLongError`, and is never cut.
+
     Example:
         ```python
         model = Ollama("qwen3:8b", options={"num_ctx": 8192})
         ```
 
-    A prompt that is longer than the context raises `InputTooLongError`, and is never cut.
+    Args:
+        model: The model's name, as `ollama list` shows it. A server with only one model needs none.
+        base_url: The server, or several replicas of it; by default `OLLAMA_HOST`, or else this machine.
+        options: How Ollama runs the model, such as `num_ctx`. Sampling options have no effect on the scores.
     """
 
     model: str | None = None
-    """The model's name, as `ollama list` shows it. A server with only one model needs none."""
-
     base_url: str | Sequence[str] | None = None
-    """The server, or several replicas of it; by default `OLLAMA_HOST`, or else this machine."""
-
     _: KW_ONLY
 
     options: dict[str, Any] | None = None
-    """How Ollama runs the model, such as `num_ctx`. Sampling options have no effect on the scores."""
-
     timeout: float = 120.0  # The first request loads the model.
 
     _SLOTS_OPTION = "OLLAMA_NUM_PARALLEL"

@@ -42,33 +42,30 @@ class OpenAICompatible(ServerBackend):
     and vLLM is asked for the labels' exact scores. TGI and Ollama are asked through their own APIs. Any other
     server gets only what OpenAI accepts, and less where it refuses a parameter.
 
+    A server that stays down raises `ModelUnavailableError`, and one without log-probabilities `ModelError`.
+
     Example:
         ```python
         model = OpenAICompatible("http://localhost:8000/v1", model="Qwen/Qwen3-8B")
         ```
 
-    A server that stays down raises `ModelUnavailableError`, and one without log-probabilities `ModelError`.
+    Args:
+        base_url: The API's root, usually ending in `/v1`, or those of several replicas.
+        model: The model's name. A server with only one model needs none.
+        api_key: Sent as a bearer token. Without one, `OPENAI_API_KEY` goes to OpenAI's own API only.
+        top_tokens: How many tokens to ask for: by default 100 where the server has no cap, and otherwise 20.
+        server: What is behind a proxy that hides it, such as LiteLLM. `"openai"` keeps to what OpenAI accepts.
+        prefill: Whether to write the start of the model's reply; by default wherever a probe finds that it works.
     """
 
     base_url: str | Sequence[str]
-    """The API's root, usually ending in `/v1`, or those of several replicas."""
-
     model: str | None = None
-    """The model's name. A server with only one model needs none."""
-
     _: KW_ONLY
 
     api_key: str | SecretStr | None = None
-    """Sent as a bearer token. Without one, `OPENAI_API_KEY` goes to OpenAI's own API only."""
-
     top_tokens: int | None = None
-    """How many tokens to ask for: by default 100 where the server has no cap, and otherwise 20."""
-
     server: Server | None = None
-    """What is behind a proxy that hides it, such as LiteLLM. `"openai"` keeps to what OpenAI accepts."""
-
     prefill: bool | None = None
-    """Whether to write the start of the model's reply; by default wherever a probe finds that it works."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -53,11 +53,10 @@ class ServerBackend(RemoteBackend):
     """A subclass says how one replica is identified and asked. What a server can do is found by trying it."""
 
     headers: Mapping[str, Any] | None = None
-    """Sent with every request, and kept as secret as a key."""
-
     extra_body: Mapping[str, Any] | None = None
-    """More fields for every generation request. A saved classifier needs the same ones."""
-
+    _SHARED_ARGS = f"""{RemoteBackend._SHARED_ARGS}
+        headers: Sent with every request, and kept as secret as a key.
+        extra_body: More fields for every generation request. A saved classifier needs the same ones."""
     _SLOTS_OPTION: ClassVar[str] = "--parallel"
 
     def _serve_from(self, urls: str | Sequence[str]) -> None:

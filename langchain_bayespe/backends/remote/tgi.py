@@ -41,28 +41,27 @@ class TGI(ServerBackend):
     Each prompt costs one generated token, and one more where the cap on top tokens hides labels. The chat template,
     the cap and the capacity come from the server on first use. One that turns out to be vLLM is asked as that.
 
+    A server that stays down raises `ModelUnavailableError`, and an overlong prompt `InputTooLongError`.
+
     Example:
         ```python
         model = TGI("http://localhost:8080", timeout=10)
         ```
 
-    A server that stays down raises `ModelUnavailableError`, and an overlong prompt `InputTooLongError`.
+    Args:
+        url: The server, or several replicas of it.
+        token: Sent as a bearer token. Without one, your Hugging Face login goes to Hugging Face's hosts only.
+        top_tokens: How many tokens to ask for, if the server's cap allows.
+        chat_template: Jinja or its file, where neither the server nor the model's repository has one. `False` for a
+            base model.
     """
 
     url: str | Sequence[str]
-    """The server, or several replicas of it."""
-
     _: KW_ONLY
 
     token: str | SecretStr | None = None
-    """Sent as a bearer token. Without one, your Hugging Face login goes to Hugging Face's hosts only."""
-
     top_tokens: int = 64
-    """How many tokens to ask for, if the server's cap allows."""
-
     chat_template: str | Path | Literal[False] | None = None
-    """Jinja or its file, where neither the server nor the model's repository has one. `False` for a base model."""
-
     max_input_tokens: int | None = field(default=None, init=False)
     """The server's limit on a prompt, once known."""
 

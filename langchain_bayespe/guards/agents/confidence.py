@@ -40,19 +40,24 @@ _logger = logging.getLogger(__name__)
 
 
 class Draft(TypedDict):
-    """One reply or tool call of the agent's model, as `on_doubt="observe"` records it."""
+    """One reply or tool call of the agent's model, as `on_doubt="observe"` records it.
+
+    Example:
+        ```python
+        [draft["reply"].text for draft in observer.drafts]
+        ```
+
+    Attributes:
+        input: What the judge read.
+        reply: With only this one of any parallel tool calls.
+        prediction: The judge's result; `None` if it failed.
+        run: The id of the user's message that started the run.
+    """
 
     input: Any
-    """What the judge read."""
-
     reply: AIMessage
-    """With only this one of any parallel tool calls."""
-
     prediction: Any
-    """The judge's result; `None` if it failed."""
-
     run: str | None
-    """The id of the user's message that started the run."""
 
 
 class ConfidenceMiddleware(StepMiddleware):

@@ -160,7 +160,20 @@ class RAGGuard(Composite[Question, RAGResult, Any]):
         return stream(self._copy()._sentences(input, ensure_config(config)))
 
     def astream_sentences(self, input: Question, config: RunnableConfig | None = None) -> AsyncIterator[dict[str, Any]]:
-        """Do what `stream_sentences` does, for `async for`."""
+        """Do what `stream_sentences` does, for `async for`.
+
+        Example:
+            ```python
+            events = [event async for event in guard.astream_sentences("How long do refunds take?")]
+            ```
+
+        Args:
+            input: As for `invoke`.
+            config: As for `invoke`.
+
+        Returns:
+            The same events.
+        """
         return astream(self._copy()._sentences(input, ensure_config(config)))
 
     def fit(
@@ -270,6 +283,11 @@ class RAGGuard(Composite[Question, RAGResult, Any]):
         cache: bool | str | PathLike[str] = True,
     ) -> Self:
         """Open a saved guard, given the live objects that it was built with.
+
+        Example:
+            ```python
+            guard = RAGGuard.load("guard.json", retriever=retriever, answer_chain=chain, model=checker)
+            ```
 
         Args:
             path: What `save` wrote.

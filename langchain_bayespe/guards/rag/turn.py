@@ -25,33 +25,37 @@ _BIAS = Belief(0.0, 3.0)
 
 
 class RAGResult(TypedDict):
-    """What a `RAGGuard` returns."""
+    """What a `RAGGuard` returns.
+
+    Example:
+        ```python
+        guard.invoke("How long do refunds take?")["output"]
+        ```
+
+    Attributes:
+        answer: The answer chain's output, less any sentences that were dropped; `None` when abstaining.
+        output: What to show and to keep in a chat's history: the answer's text, or else the fallback's or "I don't
+            know".
+        abstain_reason: `None`, `"no_documents"`, `"unanswerable"`, `"unsupported"`, `"unreadable"` or `"unfamiliar"`.
+        confidence: After a fit on gold answers, the probability that the answer is right. Before, the lower of the two
+            checks'.
+        claims: Those of the chain's whole answer, dropped ones included. Empty when abstaining.
+        citations: The documents that the answer's claims rest on, in the order of the claims.
+        sources: All the documents that the chain was given.
+        fallback_output: What `on_abstain` returned, if it ran.
+        version: Names the fit, the settings and the threshold that answered.
+    """
 
     answer: Any
-    """The answer chain's output, less any sentences that were dropped; `None` when abstaining."""
-
     output: str
-    """What to show and to keep in a chat's history: the answer's text, or else the fallback's or "I don't know"."""
-
     abstain_reason: Reason | None
 
     confidence: float
-    """After a fit on gold answers, the probability that the answer is right. Before, the lower of the two checks'."""
-
     claims: list[Claim]
-    """Those of the chain's whole answer, dropped ones included. Empty when abstaining."""
-
     citations: list[Document]
-    """The documents that the answer's claims rest on, in the order of the claims."""
-
     sources: list[Document]
-    """All the documents that the chain was given."""
-
     fallback_output: Any
-    """What `on_abstain` returned, if it ran."""
-
     version: NotRequired[str]
-    """Names the fit, the settings and the threshold that answered."""
 
 
 @dataclass
