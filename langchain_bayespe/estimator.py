@@ -10,12 +10,12 @@ from langchain_bayespe.errors import ConfigurationError, InputError
 from langchain_bayespe.extras import needs_extra
 from langchain_bayespe.running.lists import as_list
 from langchain_bayespe.stats.arrays import Floats
+from langchain_bayespe.stats.calibrated import LOWEST_SCORE
 from langchain_bayespe.task.labels import plain
-from langchain_bayespe.task.task import Task
 
 with needs_extra("sklearn"):
     from sklearn.base import BaseEstimator, ClassifierMixin  # type: ignore[import-untyped]
-    from sklearn.utils.validation import check_is_fitted  # type: ignore[import-untyped]
+    from sklearn.utils.validation import check_consistent_length, check_is_fitted  # type: ignore[import-untyped]
 
 
 class BayesPEEstimator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -52,7 +52,7 @@ class BayesPEEstimator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
         Args:
             X: A list, an array, a series or a data frame of inputs.
-            y: Their labels; or `LabelEncoder`'s codes, if the classifier lists its labels in sorted order.
+            y: Their labels, or `LabelEncoder`'s codes, which number the labels in sorted order.
 
         Returns:
             The estimator itself.
@@ -62,8 +62,10 @@ class BayesPEEstimator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         classifier = self.classifier.model_copy()
         task = classifier.task
         given = [plain(each) for each in as_list(np.ravel(y) if np.shape(y)[1:] == (1,) else y)]
-        classes = _classes(task, given)
-        self.classifier_ = classifier.fit(_inputs(X), [task.values[classes.index(each)] for each in given])
+        inputs = _inputs(X)
+        check_consistent_length(inputs, given)
+        classes = _classes(classifier, inputs, given)
+        self.classifier_ = classifier.fit(inputs, [task.values[classes.index(each)] for each in given])
         self.classes_, self._columns = np.unique(classes, return_index=True)
         return self
 
@@ -115,23 +117,39 @@ def _inputs(table: Any) -> list[Any]:
     return as_list(table.tolist() if isinstance(table, np.ndarray) else table)
 
 
-def _classes(task: Task, y: list[Any]) -> list[Any]:
+def _classes(classifier: BayesPEClassifier, inputs: list[Any], y: list[Any]) -> list[Any]:
     """Each label as `y` writes it, since scorers compare predictions with `y`."""
-    labels = task.labels
+    task, labels = classifier.task, classifier.task.labels
     try:
         indices = [task.index(label, f"Row {row}") for row, label in enumerate(y)]
     except InputError:
-        # cross_val_predict encodes y. Only with the last code is it sure that no label was skipped.
+        # cross_val_predict and MAPIE encode y. Only with the last code is it sure that no label was skipped.
         if not all(type(code) is int and code >= 0 for code in y) or max(y) != len(labels) - 1:
             raise
-        if task.values != sorted(task.values):
-            raise InputError(
-                f"y holds numbers, which could be positions in {task.values} or in their sorted order. Pass the labels "
-                "themselves; or, for cross_val_predict, list the classifier's labels in sorted order."
-            ) from None
-        return list(range(len(labels)))
+        return _sorted_codes(classifier, inputs, y)
     written = dict(zip(indices, y, strict=True))
     for index, spelling in zip(indices, y, strict=True):
         if spelling != written[index]:
             raise InputError(f"y writes one label as {spelling!r} and as {written[index]!r}. Spell it one way.")
     return [written.get(index, label.value) for index, label in enumerate(labels)]
+
+
+def _sorted_codes(classifier: BayesPEClassifier, inputs: list[Any], codes: list[int]) -> list[int]:
+    """Each label's code in sorted order, unless the codes may well count the labels as they are listed."""
+    values = classifier.task.values
+    order = np.argsort(values)
+    if (order != np.arange(len(order))).any():
+        if classifier.model is None:
+            doubtful = True
+        else:
+            # The model's own scores tell the two readings apart, and the fit then finds them in the cache.
+            scores = np.maximum(classifier.label_scores(inputs), LOWEST_SCORE).mean(axis=1)
+            scores, rows = scores - scores.mean(axis=0), np.arange(len(codes))
+            gain = scores[rows, codes] - scores[rows, order[codes]]
+            doubtful = gain.mean() * np.sqrt(len(gain)) > 2 * gain.std()
+        if doubtful:
+            raise InputError(
+                f"y holds numbers that may count the labels as they are listed, {values}, where scikit-learn counts "
+                "them in sorted order. Pass the labels themselves, or list the classifier's labels in sorted order."
+            )
+    return [int(code) for code in np.argsort(order)]

@@ -172,7 +172,7 @@ class ClassifierSettings(RunnableSerializable[ClassifierInput, Prediction]):
     def _derive(self, fields: tuple[Any, ...]) -> _Derived:
         task, fit, prior = Task(parse_labels(self.labels)), self.state.fit, self.class_prior
         if isinstance(prior, Mapping):
-            prior = task.by_label(prior, "class_prior")
+            prior = task.by_label(prior, argument("class_prior"))
         setup = Setup(
             labels=task.labels,
             instructions=tuple(instruction.strip() for instruction in self.instructions),

@@ -40,7 +40,7 @@ class Target:
         check_share("confidence_level", confidence_level)
         errors: dict[int | None, float]
         if isinstance(max_error, Mapping):
-            max_error = dict(zip(task.values, task.by_label(max_error, "max_error", abstain_on), strict=True))
+            max_error = dict(zip(task.values, task.by_label(max_error, argument("max_error"), abstain_on), strict=True))
             errors = {index: error for index, error in enumerate(max_error.values()) if error is not None}
         else:
             errors = {None: max_error}

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 _FORMULA = re.compile(r"[\t\r]|[\s\x00]*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _NUMBER = re.compile(r"[+-]?[0-9.,]*[0-9]([eE][+-]?[0-9]+)?")
 # After an @, it takes a function's bracket, a program's bar or a link to another file to do anything.
-_MENTION = re.compile(r"@\w+(?![^|\[\\]*[|\[\\])(?!.*\w\s*\()", re.DOTALL)
+_MENTION = re.compile(r"@(?=\w)(?![^|\[\\]*[|\[\\])(?!.*\w\s*\()", re.DOTALL)
 _MAX_CELL_CHARS = 32_000
 
 

@@ -140,9 +140,9 @@ def test_a_cascade_is_certified_end_to_end():
         cascade.invoke(texts[0])
 
 
-def test_a_cascade_takes_no_targets_per_label():
-    with pytest.raises(ConfigurationError, match="Pass a share"):
-        Cascade([classifier()]).certify(*rows(300), max_error=dict.fromkeys(TEAMS, 0.1))
+def test_a_cascade_takes_targets_per_label():
+    targets = dict.fromkeys(TEAMS, 0.2)
+    assert Cascade([classifier()]).certify(*rows(600), max_error=targets).max_error == targets
 
 
 def test_a_rebuilt_cascade_remembers_its_tries(tmp_path):

@@ -4,6 +4,7 @@ import enum
 import json
 import subprocess
 import sys
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
@@ -45,6 +46,7 @@ def test_a_prediction_is_plain_data_in_falling_order():
         "label_mass": pytest.approx(0.8),
         "calls": 5,
         "calibrated": False,
+        "version": ANY,
     }
 
 
@@ -224,7 +226,7 @@ def test_a_refused_assignment_changes_nothing(fitted):
     ("inputs", "labels", "message"),
     [
         (["a", "b"], ["billing"], "2 inputs but 1 labels"),
-        (["a", "b"], ["billing", "legal"], "Row 1 has the label 'legal'"),
+        (["a", "b"], ["billing", "legal"], "Row 1: It has the label 'legal'"),
         (["a", ""], ["billing", "sales"], "Row 1: The input is empty"),
         ("ab", ["billing", "sales"], "Expected a list"),
         (["a"], None, "class_prior"),

@@ -149,7 +149,7 @@ def damaged(value):
         for key in value.keys() - {"forecast", "familiarity"}:  # Any length is valid for these.
             yield from ({**value, key: each} for each in damaged(value[key]))
     elif isinstance(value, list) and value:
-        yield value[1:]
+        yield value[:-1]
         yield from ([each, *value[1:]] for each in damaged(value[0]))
     elif value != []:
         yield from (float("nan"), {})

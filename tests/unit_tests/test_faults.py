@@ -6,6 +6,7 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import ANY
 
 import pytest
 from langchain_core.rate_limiters import BaseRateLimiter, InMemoryRateLimiter
@@ -19,7 +20,8 @@ TEXTS = [f"ticket {number}" for number in range(40)]
 @pytest.fixture(scope="module")
 def clean():
     with tgi_server() as server:
-        return classifier(TGI(server.url)).batch(TEXTS)
+        # An unfitted classifier's version names its server.
+        return [each | {"version": ANY} for each in classifier(TGI(server.url)).batch(TEXTS)]
 
 
 def test_scattered_failures_are_outlasted(clean):

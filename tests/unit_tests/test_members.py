@@ -87,7 +87,7 @@ def test_no_model_is_needed_and_the_file_holds_no_word(tmp_path):
     [
         ({"members": ["vibes"]}, "members= takes"),
         ({"members": ["hidden_states"]}, "needs a Transformers model"),
-        ({"members": ["embeddings"]}, "needs embeddings="),
+        ({"members": ["embeddings"]}, "needs embeddings"),
         ({"members": ["words"], "method": "paper"}, "calibrated"),
         ({"abstain_on": TEAMS}, "every label"),
     ],

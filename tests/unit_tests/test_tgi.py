@@ -101,7 +101,7 @@ def test_the_token_shows_in_no_repr_or_error():
     token = "ses" + "ame"
     with tgi_server(faults=lambda _: 401) as server:
         triage = classifier(TGI(server.url, token=token))
-        with pytest.raises(ModelError, match="Pass a key") as caught:
+        with pytest.raises(ModelError, match="Give a key") as caught:
             triage.invoke("hello")
     assert token not in repr((triage, vars(triage.model), triage.to_json(), traceback.format_exception(caught.value)))
     with pytest.raises(ConfigurationError) as caught:

@@ -6,7 +6,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import cross_val_predict, cross_val_score
 
-from langchain_bayespe import BayesPEEstimator, InputError
+from langchain_bayespe import BayesPEClassifier, BayesPEEstimator, InputError
 from tests.support import TEAMS, classifier, rows
 
 TEXTS, LABELS = rows(90)
@@ -48,6 +48,14 @@ def test_labels_may_be_encoded_or_in_another_case(estimator):
     assert (np.sort(TEAMS)[probabilities.argmax(axis=1)] == LABELS).mean() > 0.8
     shouted = [label.upper() for label in LABELS]
     assert estimator.fit(TEXTS, shouted).score(TEXTS, shouted) > 0.8
+
+
+def test_numbers_never_swap_the_labels(estimator):
+    fitted = estimator.fit(TEXTS, [sorted(TEAMS).index(label) for label in LABELS]).classifier_
+    assert np.equal([each["label"] for each in fitted.batch(TEXTS)], LABELS).mean() > 0.8
+    for each in (estimator, BayesPEEstimator(BayesPEClassifier(model=None, labels=TEAMS))):
+        with pytest.raises(InputError, match="Pass the labels themselves"):
+            each.fit(TEXTS, [TEAMS.index(label) for label in LABELS])
 
 
 @pytest.mark.parametrize(("y", "message"), [(["sales", "Sales"], "one way"), ([0, 1], "not one of")])

@@ -35,7 +35,7 @@ def templated():
 
 
 def test_a_chat_model_with_no_template_to_be_had_is_an_error(server):
-    with pytest.raises(ConfigurationError, match=r"chat_template\.jinja. Pass chat_template= to TGI"):
+    with pytest.raises(ConfigurationError, match=r"chat_template\.jinja. Give that file as chat_template="):
         uncorrected(TGI(server.url)).invoke("hello")
     assert not generations(server)
 
