@@ -7,7 +7,6 @@ Each case starts with an empty cache and goes through `Transformers.read`, token
 
 import argparse
 import asyncio
-import copy
 import json
 import math
 import random
@@ -22,7 +21,6 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks.tasks import timed
 from langchain_bayespe.backends.local import Transformers
-from langchain_bayespe.backends.local.onednn import lay_out_weights
 from langchain_bayespe.backends.reading import Reading
 from langchain_bayespe.prompts.prompt import Prompt
 
@@ -90,14 +88,9 @@ def distinct_tokens(tokenizer: Any, prompts: list[Prompt]) -> int:
 
 
 def matrix_rate(clock: Clock, dtype: torch.dtype) -> float:
-    """FLOP/s on large square matrices, through the faster of torch's two CPU libraries."""
+    """FLOP/s on large square matrices."""
     matrix = torch.randn(2048, 2048).to(dtype)
-    stock = torch.nn.Sequential(torch.nn.Linear(2048, 2048, bias=False, dtype=dtype)).requires_grad_(False)
-    laid_out = copy.deepcopy(stock)
-    lay_out_weights(laid_out, dtype)
-    seconds = min(
-        statistics.median(timed(layer, matrix, clock=clock)[1] for _ in range(5)) for layer in (stock, laid_out)
-    )
+    seconds = statistics.median(timed(torch.nn.functional.linear, matrix, matrix, clock=clock)[1] for _ in range(5))
     return 2 * 2048**3 / seconds
 
 

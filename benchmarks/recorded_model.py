@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from transformers import DynamicCache
 
-from langchain_bayespe.backends.local.onednn import lay_out_weights
 from tests.servers.models import RealModel, Scores
 
 
@@ -18,7 +17,6 @@ class RecordedModel(RealModel):
 
     def __init__(self, name: str, folder: Path) -> None:
         super().__init__(name)
-        lay_out_weights(self.model.model, torch.float32)
         self._caches = {}
         folder.mkdir(parents=True, exist_ok=True)
         self._states = sqlite3.connect(folder / f"{Path(name).name}.sqlite", check_same_thread=False)

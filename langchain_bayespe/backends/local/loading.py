@@ -18,9 +18,7 @@ from transformers import (
 )
 
 from langchain_bayespe.backends.identity import ModelIdentity
-from langchain_bayespe.backends.local.architectures import packable_length
 from langchain_bayespe.backends.local.hardware import choose_device, choose_dtype, dtype_name
-from langchain_bayespe.backends.local.onednn import lay_out_weights
 from langchain_bayespe.errors import ConfigurationError, ModelError
 
 
@@ -46,10 +44,7 @@ def load(name: str, dtype: str | torch.dtype, device: str | torch.device, revisi
             f"Could not load {name!r}, which should be a text-generating model on the Hugging Face Hub "
             f"or in a folder. {error}"
         ) from error
-    identity = _identify(model, _downloaded_commit(name, revision))
-    if device.type == "cpu" and packable_length(model):  # Other architectures may read a layer's weight.
-        lay_out_weights(model.base_model, dtype)
-    return LoadedModel(model, tokenizer, identity)
+    return LoadedModel(model, tokenizer, _identify(model, _downloaded_commit(name, revision)))
 
 
 def borrow(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> LoadedModel:
