@@ -1,7 +1,4 @@
-"""An agent on a tiny model that escalates to a larger one when its reply is likely to be wrong.
-
-The judge is fitted on "did the small model get this right", using questions whose answers are known.
-"""
+"""An agent on a tiny model that is first observed, and then escalates where its own runs show that it is often wrong."""
 
 from langchain.agents import create_agent
 from langchain_huggingface import ChatHuggingFace, HuggingFacePipeline
@@ -22,16 +19,20 @@ capitals |= {"Kenya": "Nairobi", "Norway": "Oslo", "Greece": "Athens", "Cuba": "
 known = {f"What is the capital of {country}?": city for country, city in capitals.items()}
 known |= {f"What is {a} times {b}?": str(a * b) for a, b in zip(range(37, 97, 6), range(83, 13, -7), strict=True)}
 
-rows, was_right = [], []
-for question, answer in known.items():
-    reply = small.invoke(question)
-    rows.append({"request": question, "reply": reply})
-    was_right.append(answer in reply.text)
+judge = reply_check(Transformers("HuggingFaceTB/SmolLM2-360M-Instruct"), min_confidence=0.6)
 
-# With a few hundred such rows, fit(..., max_error=0.1) certifies the threshold instead.
-judge = reply_check(Transformers("HuggingFaceTB/SmolLM2-360M-Instruct"), min_confidence=0.6).fit(rows, was_right)
+# Observing changes no reply. It only records each draft.
+observer = ConfidenceMiddleware(judge, on_doubt="observe")
+agent = create_agent(small, middleware=[observer])
+for question in known:
+    agent.invoke({"messages": [("user", question)]})
+
+# With a few hundred more runs, observer.certify(...) would replace the threshold that was set by hand.
+was_right = [answer in draft["reply"].text for draft, answer in zip(observer.drafts, known.values(), strict=True)]
+observer.fit(observer.drafts, was_right)
+print(f"Fitted on {len(was_right)} runs, of which {was_right.count(False)} went wrong.")
+
 agent = create_agent(small, middleware=[ConfidenceMiddleware(judge, escalate_to=large)])
-
 actions = []
 for question in ("What is the capital of Japan?", "What is 12 times 12?"):
     reply = agent.invoke({"messages": [("user", question)]})["messages"][-1]

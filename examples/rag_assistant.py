@@ -1,33 +1,58 @@
-"""A RAG assistant that says "I don't know" when its documents don't hold the answer."""
+"""A chat assistant that cites its documents, drops sentences that they don't support, and says "I don't know".
 
+    python examples/rag_assistant.py              # a short chat about the sample handbook
+    python examples/rag_assistant.py notes/*.md   # your own chat about your own Markdown files
+"""
+
+import re
+import sys
+from pathlib import Path
+
+from langchain_core.documents import Document
+from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.vectorstores import InMemoryVectorStore
-from langchain_huggingface import HuggingFaceEmbeddings
-from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+from langchain_huggingface import ChatHuggingFace, HuggingFaceEmbeddings, HuggingFacePipeline
 
 from langchain_bayespe import RAGGuard, Transformers
+from langchain_bayespe.samples import HANDBOOK
 
-MODEL = "google/flan-t5-base"
-HANDBOOK = [
-    "Refunds are paid to the original card within five working days.",
-    "The support desk is open from 8 am to 6 pm, Monday to Friday.",
-    "Each account can have up to 25 users on the Team plan.",
-    "Backups are made every night and are kept for 30 days.",
+SAMPLE_CHAT = ["How long are backups kept?", "When does the support desk open?", "Who founded the company?"]
+
+files = [Path(name) for name in sys.argv[1:]]
+documents = [
+    Document(paragraph, metadata={"title": title.strip(), "source": file.name})
+    for file in files or [HANDBOOK]
+    for title, _, body in (section.partition("\n") for section in re.split(r"(?m)^#+ ", file.read_text("utf-8")))
+    for paragraph in body.strip().split("\n\n")
+    if paragraph
 ]
-
 embeddings = HuggingFaceEmbeddings(model_name="sentence-transformers/all-MiniLM-L6-v2")
-retriever = InMemoryVectorStore.from_texts(HANDBOOK, embeddings).as_retriever(search_kwargs={"k": 2})
-tokenizer, writer = AutoTokenizer.from_pretrained(MODEL), AutoModelForSeq2SeqLM.from_pretrained(MODEL)
 
+# A model this small, asked to be chatty, soon makes things up.
+settings = {"max_new_tokens": 48, "do_sample": False, "return_full_text": False}
+writer = HuggingFacePipeline.from_model_id("HuggingFaceTB/SmolLM2-360M-Instruct", "text-generation", pipeline_kwargs=settings)
+prompt = ChatPromptTemplate(
+    [
+        ("system", "You work at a help desk. Answer in two sentences: first the answer, then the reason for it."),
+        ("user", "{context}\n\n{question}"),
+    ]
+)
+guard = RAGGuard(
+    retriever=InMemoryVectorStore.from_documents(documents, embeddings).as_retriever(search_kwargs={"k": 3}),
+    answer_chain=prompt | ChatHuggingFace(llm=writer),
+    model=Transformers("google/flan-t5-base"),
+    min_confidence=0.6,
+    on_unsupported="drop",
+)
 
-def write_answer(request):
-    prompt = tokenizer(f"{request['context']}\n\nAnswer this question: {request['question']}", return_tensors="pt")
-    return tokenizer.decode(writer.generate(**prompt, max_new_tokens=20)[0], skip_special_tokens=True)
-
-
-guard = RAGGuard(retriever=retriever, answer_chain=write_answer, model=Transformers(MODEL), min_confidence=0.6)
-
-questions = ["How long are backups kept?", "How much does the Team plan cost?", "Who founded the company?"]
-results = guard.batch(questions)
-for question, result in zip(questions, results, strict=True):
-    answer = result["answer"] or f"I don't know ({result['abstain_reason']})"
-    print(f"{question} {answer} [{result['confidence']:.2f}]")
+chat, results = [], []
+for question in map(str.strip, sys.stdin) if files else SAMPLE_CHAT:
+    chat.append(("user", question))
+    results.append(result := guard.invoke({"messages": chat}))
+    chat.append(("assistant", result["output"]))
+    print(f"\n> {question}\n{result['output']}")
+    for document in result["citations"]:
+        print(f"  source: {document.metadata['source']}, {document.metadata['title']}")
+    for claim in result["claims"]:
+        if claim["text"] not in result["output"]:
+            print(f"  dropped ({claim['probability']:.0%} supported): {claim['text']}")

@@ -142,7 +142,7 @@ def test_a_cascade_is_certified_end_to_end():
 
 def test_a_cascade_takes_targets_per_label():
     targets = dict.fromkeys(TEAMS, 0.2)
-    assert Cascade([classifier()]).certify(*rows(600), max_error=targets).by_label.keys() == targets.keys()
+    assert Cascade([classifier()]).certify(*rows(600), max_error=targets).by_label[2].label == "sales"
 
 
 def test_a_rebuilt_cascade_remembers_its_tries(tmp_path):
