@@ -1,4 +1,4 @@
-"""An agent on a tiny model that is first observed, and then escalates where its own runs show that it is often wrong."""
+"""An agent that is first observed, and then escalates where its own runs show that its tiny model goes wrong."""
 
 from langchain.agents import create_agent
 from langchain_huggingface import ChatHuggingFace, HuggingFacePipeline

@@ -1,7 +1,7 @@
 """A chat assistant that cites its documents, drops sentences that they don't support, and says "I don't know".
 
-    python examples/rag_assistant.py              # a short chat about the sample handbook
-    python examples/rag_assistant.py notes/*.md   # your own chat about your own Markdown files
+python examples/rag_assistant.py              # a short chat about the sample handbook
+python examples/rag_assistant.py notes/*.md   # your own chat about your own Markdown files
 """
 
 import re
@@ -13,10 +13,15 @@ from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.vectorstores import InMemoryVectorStore
 from langchain_huggingface import ChatHuggingFace, HuggingFaceEmbeddings, HuggingFacePipeline
 
-from langchain_bayespe import RAGGuard, Transformers
+from langchain_bayespe import ClaimCheck, RAGGuard, Transformers, answerable_check
 from langchain_bayespe.samples import HANDBOOK
 
-SAMPLE_CHAT = ["How long are backups kept?", "When does the support desk open?", "Who founded the company?"]
+SAMPLE_CHAT = [
+    "How long are backups kept?",
+    "Why is the support desk in Lisbon?",
+    "When does it open?",
+    "Who founded the company?",
+]
 
 files = [Path(name) for name in sys.argv[1:]]
 documents = [
@@ -30,18 +35,24 @@ embeddings = HuggingFaceEmbeddings(model_name="sentence-transformers/all-MiniLM-
 
 # A model this small, asked to be chatty, soon makes things up.
 settings = {"max_new_tokens": 48, "do_sample": False, "return_full_text": False}
-writer = HuggingFacePipeline.from_model_id("HuggingFaceTB/SmolLM2-360M-Instruct", "text-generation", pipeline_kwargs=settings)
+writer = HuggingFacePipeline.from_model_id(
+    "HuggingFaceTB/SmolLM2-360M-Instruct", "text-generation", pipeline_kwargs=settings
+)
 prompt = ChatPromptTemplate(
     [
-        ("system", "You work at a help desk. Answer in two sentences: first the answer, then the reason for it."),
-        ("user", "{context}\n\n{question}"),
+        (
+            "system",
+            "You work at a help desk. Answer in one sentence, and then explain in your own words why that is so.",
+        ),
+        ("user", "{context}\n\n{question} Explain why."),
     ]
 )
+checker = Transformers("google/flan-t5-base")
 guard = RAGGuard(
     retriever=InMemoryVectorStore.from_documents(documents, embeddings).as_retriever(search_kwargs={"k": 3}),
     answer_chain=prompt | ChatHuggingFace(llm=writer),
-    model=Transformers("google/flan-t5-base"),
-    min_confidence=0.6,
+    answerable=answerable_check(checker, min_confidence=0.6),
+    supported=ClaimCheck(checker, min_confidence=0.9),  # Until it is fitted, it is lenient.
     on_unsupported="drop",
 )
 

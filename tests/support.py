@@ -167,3 +167,7 @@ class NoisyModel(FakeModel):
             reading.scores, np.random.default_rng(zlib.crc32(prompt.text.encode())).normal(0, 2, len(labels))
         )
         return replace(reading, scores=tuple(noisy - np.logaddexp.reduce(noisy)))
+
+
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)

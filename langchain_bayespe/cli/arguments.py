@@ -23,7 +23,7 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     parser = ArgumentParser(prog="bayespe", description="From a labelled spreadsheet to a calibrated classifier.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, add_arguments, summary in (
-        ("demo", _demo, "fit a small local model on sample tickets, and see what that gains"),
+        ("demo", _demo, "fit a small local model on sample tickets, certify it, and show its answers"),
         ("check", _model, "say what a model or server supports, and what to change"),
         ("label", _label, "hand out the rows to label next as a spreadsheet, and say what the labels so far allow"),
         ("fit", _fit, "fit a classifier on labelled rows, and save it"),

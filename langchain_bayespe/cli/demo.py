@@ -10,7 +10,8 @@ from langchain_bayespe.errors import CertificationError
 from langchain_bayespe.samples import TICKETS
 from langchain_bayespe.task.prediction import Prediction
 
-_INSTRUCTION = "Which team should handle this support ticket?"
+# Two prompts in place of the usual five, to be quick on a laptop.
+_INSTRUCTIONS = ["Which team should handle this support ticket?", "What is this customer's message about?"]
 _TEAMS = {
     "billing": "charges, invoices, refunds and payment methods",
     "technical": "bugs, errors and things that don't work",
@@ -19,6 +20,8 @@ _TEAMS = {
 _LABELLED, _NEW = slice(300), slice(300, 400)
 _OFF_TOPIC = "Roast the chicken with lemon and thyme for about an hour."
 _MAX_ERROR = 0.1
+# The certificate may raise the threshold from here, and never lowers it.
+_FLOOR = 0.7
 
 
 def run(args: Namespace) -> Exit:
@@ -27,16 +30,19 @@ def run(args: Namespace) -> Exit:
         tickets = list(csv.DictReader(file))
     texts, labels = [each["text"] for each in tickets], [each["label"] for each in tickets]
     triage = BayesPEClassifier(
-        model=model_or_none(args), embeddings=open_embeddings(args), labels=_TEAMS, instructions=[_INSTRUCTION]
+        model=model_or_none(args),
+        embeddings=open_embeddings(args),
+        labels=_TEAMS,
+        instructions=_INSTRUCTIONS,
+        min_confidence=_FLOOR,
     )
-    show(f"{_INSTRUCTION} ({', '.join(_TEAMS)})")
+    show(f"{_INSTRUCTIONS[0]} ({', '.join(_TEAMS)})")
     show(f"The {len(texts)} sample tickets are model-written and model-labelled.")
     note(f"Fitting and certifying {args.model} on {len(texts[_LABELLED])} of them...")
     try:
         triage.fit(texts[_LABELLED], labels[_LABELLED], max_error=_MAX_ERROR)
         show(f"\nCertified: {triage.certificate}")
     except CertificationError:
-        triage.min_confidence = 1 - _MAX_ERROR
         show(f"\nThis model earns no certificate of {_MAX_ERROR:.0%} error, so the threshold is set by hand.")
 
     new = texts[_NEW]

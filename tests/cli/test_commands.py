@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import QUESTION, logs, rows, tgi_server
 
-MANUAL = Path(__file__).parents[2] / "docs/cli.md"
+PAGES = [Path(__file__).parents[2] / "docs" / name for name in ("cli.md", "review.md")]
 
 
 def test_help_loads_no_library():
@@ -79,9 +79,11 @@ def test_the_demo_certifies_answers_and_abstains(bayespe, server, tickets):
 
 def test_the_manuals_examples_run(bayespe, server, labelled):
     pytest.importorskip("matplotlib")
-    for name, count, seed in (("tickets.csv", 130, 0), ("new.csv", 5, 1), ("this-week.csv", 30, 2)):
+    for name, count, seed in (("tickets.csv", 130, 0), ("new.csv", 25, 1), ("this-week.csv", 30, 2)):
         labelled(count, seed).rename(name)
-    blocks = "".join(re.findall(r"```console\n(.*?)```", MANUAL.read_text(encoding="utf-8"), re.DOTALL))
+    blocks = "".join(
+        re.findall(r"```console\n(.*?)```", "".join(page.read_text(encoding="utf-8") for page in PAGES), re.DOTALL)
+    )
     commands = re.findall(r"^\$ bayespe (.*)", blocks.replace("\\\n", ""), re.MULTILINE)
     assert len(commands) == blocks.count("$ ")
     for command in commands:

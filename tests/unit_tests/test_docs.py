@@ -1,6 +1,9 @@
-"""Runs the Python examples of each page in order, with fakes in place of the servers that they name."""
+"""Runs each page's Python examples in order, on fakes. The tutorials run on real models, with the other examples."""
 
+import ast
+import inspect
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -10,14 +13,15 @@ from langchain_core.runnables import RunnableLambda
 
 import langchain_bayespe
 from langchain_bayespe import FakeModel
-from tests.support import TEAMS, WordEmbeddings, classifier
+from tests.support import TEAMS, WordEmbeddings, classifier, examples
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def examples(page):
-    return re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+REWORDED = [f"Pick team number {'I' * n * 4}." for n in range(1, 9)]
+RUN_ON_FAKES = [page for page in PAGES if examples(page) and not re.search("tutorial|api", page.name)]
+REFERENCE = runpy.run_path(str(ROOT / "docs/reference.py"))
 
 
 class KnowsTheTickets(FakeModel):
@@ -28,7 +32,7 @@ class KnowsTheTickets(FakeModel):
         return await FakeModel(lambda text: known.get(text, labels[0])).read(prompt, labels)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", RUN_ON_FAKES, ids=lambda page: page.name)
 def test_the_examples_run(page, tickets, tmp_path, monkeypatch):
     texts, labels = tickets
     model = KnowsTheTickets(dict(zip(texts, labels, strict=True)))
@@ -39,18 +43,22 @@ def test_the_examples_run(page, tickets, tmp_path, monkeypatch):
     names = {
         "model": model,
         "embeddings": WordEmbeddings(),
-        "texts": texts[:50],
-        "labels": labels[:50],
+        "texts": texts[: 300 if page.name.startswith("tags") else 50],
+        "labels": labels[: 300 if page.name.startswith("tags") else 50],
+        "new_texts": texts[350:],
+        "new_labels": labels[350:],
         "other_texts": texts[50:350],
         "other_labels": labels[50:350],
         "triage": classifier(model).fit(texts[:50], labels[:50]),
         "scores": classifier(model).label_scores(texts[:100]),
         "y": [TEAMS.index(label) for label in labels[:100]],
         "retriever": RunnableLambda(lambda _: [Document("Refunds take five days.")]),
-        "questions": [f"Question {number}?" for number in range(200)],
+        "questions": [f"How long does order {number} take?" for number in range(300)],
+        "gold_answers": ["five days"] * 300,
+        "llm": FakeListChatModel(responses=["Refunds take five days."] if page.name == "rag.md" else REWORDED),
         **dict.fromkeys(
-            ["llm", "small_llm", "large_llm"],
-            FakeListChatModel(responses=[f"Pick team number {'I' * n * 4}." for n in range(1, 9)]),
+            ["small_llm", "large_llm"],
+            FakeListChatModel(responses=REWORDED),
         ),
         **dict.fromkeys(["billing_chain", "support_chain", "sales_chain", "human_queue"], RunnableLambda(str)),
     }
@@ -60,10 +68,23 @@ def test_the_examples_run(page, tickets, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], path
 
 
-def test_the_reference_names_everything_public():
-    reference = (ROOT / "docs/api.md").read_text(encoding="utf-8")
-    assert [name for name in dir(langchain_bayespe) if f"`{name}" not in reference] == []
+def test_the_reference_is_made_from_the_docstrings_as_they_are():
+    assert (ROOT / "docs/api.md").read_text(encoding="utf-8") == REFERENCE["page"](), "Run python docs/reference.py."
+    for example in examples(ROOT / "docs/api.md"):
+        compile(example, "api.md", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+
+
+def test_every_public_name_has_an_example_and_every_argument_a_description():
+    for name, thing in REFERENCE["public"]().items():
+        assert REFERENCE["is_error"](thing) or "Example:" in thing.__doc__, name
+        for function in [thing] if inspect.isfunction(thing) else REFERENCE["methods"](thing).values():
+            arguments = inspect.signature(function).parameters.keys() - {"self", "cls"}
+            assert [each for each in arguments if f" {each}: " not in function.__doc__] == [], function
