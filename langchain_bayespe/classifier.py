@@ -16,7 +16,7 @@ from langchain_bayespe.ensemble.ensemble import Ensemble
 from langchain_bayespe.ensemble.explaining import Explanation, explain
 from langchain_bayespe.ensemble.serving import LABELLED, predict, serve
 from langchain_bayespe.ensemble.state import Fit, Serving, Setup
-from langchain_bayespe.errors import ConfigurationError
+from langchain_bayespe.errors import ConfigurationError, InputError, argument
 from langchain_bayespe.guarantee.certifiable import Certifiable
 from langchain_bayespe.guarantee.certificate import Certificate
 from langchain_bayespe.guarantee.ledger import Ledger
@@ -37,7 +37,7 @@ from langchain_bayespe.stats.conformal import abstention_cutoff, conformal_cutof
 from langchain_bayespe.stats.features import Vectors
 from langchain_bayespe.stats.stored import KEEP_ARRAYS
 from langchain_bayespe.task.answers import Answers, Gate
-from langchain_bayespe.task.inputs import ClassifierInput, is_blank, text_id, to_texts
+from langchain_bayespe.task.inputs import MAX_CHARS, ClassifierInput, is_blank, text_id, to_texts
 from langchain_bayespe.task.labels import as_given, relabel
 from langchain_bayespe.task.prediction import Prediction
 from langchain_bayespe.task.rows import Rows
@@ -189,7 +189,7 @@ class BayesPEClassifier(Certifiable[ClassifierInput, Prediction], ClassifierSett
                 label mix `class_prior`, which must be set.
             unlabelled: More inputs, a few hundred or more. The ensemble answers them and teaches its words and
                 embeddings, which then settle many inputs with no model call.
-            max_error: Also certify. A random quarter to a half of the rows is fitted on, and the rest held out.
+            max_error: Also certify. A random 25% to 55% of the rows are fitted on, and the rest held out.
             confidence_level: As in `certify`.
             seed: Decides which rows are fitted on and which are held out.
             groups: Each row's thread or customer. A group is never split between fitting and certifying.
@@ -623,11 +623,15 @@ class BayesPEClassifier(Certifiable[ClassifierInput, Prediction], ClassifierSett
 
 
 def _unlabelled_rows(ensemble: Ensemble, labelled: Rows, inputs: Inputs | None) -> Rows:
-    """Raw traffic has blank rows and repeats, which teach nothing."""
+    """Raw traffic has blank rows, huge ones and repeats, which teach nothing."""
     task = Task(ensemble.setup.labels, labelled.fields)
     if inputs is None:
         return task.rows([])
     teaching.check_teachable(ensemble, len(labelled))
-    rows = task.rows([each for each in as_list(inputs) if not is_blank(each)])
+    try:
+        rows = task.rows([each for each in as_list(inputs) if not is_blank(each) and len(str(each)) <= MAX_CHARS])
+    except InputError as error:
+        error.place = f"A row of {argument('unlabelled')}"
+        raise
     known = set(labelled.ids)
     return rows.take(row for row in rows.first_of_each_text() if rows.ids[row] not in known)

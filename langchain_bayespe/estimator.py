@@ -145,8 +145,7 @@ def _sorted_codes(classifier: BayesPEClassifier, inputs: list[Any], codes: list[
             # The model's own scores tell the two readings apart, and the fit then finds them in the cache.
             scores = np.maximum(classifier.label_scores(inputs), LOWEST_SCORE).mean(axis=1)
             scores, rows = scores - scores.mean(axis=0), np.arange(len(codes))
-            gain = scores[rows, codes] - scores[rows, order[codes]]
-            doubtful = gain.mean() * np.sqrt(len(gain)) > 2 * gain.std()
+            doubtful = scores[rows, codes].sum() >= scores[rows, order[codes]].sum() - 1e-9
         if doubtful:
             raise InputError(
                 f"y holds numbers that may count the labels as they are listed, {values}, where scikit-learn counts "

@@ -132,6 +132,11 @@ class ClassifierSettings(RunnableSerializable[ClassifierInput, Prediction]):
         ordered = isinstance(given, Iterable) and not isinstance(given, str | set | frozenset)
         return FrozenList(as_list(given)) if ordered else given
 
+    @field_validator("members", mode="before")
+    @classmethod
+    def _as_members(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str) else given
+
     @field_validator("instructions", mode="before")
     @classmethod
     def _as_instructions(cls, given: Any) -> Any:
@@ -158,7 +163,9 @@ class ClassifierSettings(RunnableSerializable[ClassifierInput, Prediction]):
             raise ConfigurationError("Pass an example selector through with_demonstrations(selector=...).")
         if not (self.instructions or isinstance(self._derived.ensemble.backend, NoModel)):
             raise ConfigurationError("instructions is missing. Write the question that the model should answer.")
-        self._derived  # noqa: B018 (it checks the labels and the prior)
+        steps: list[Any] = [each.value for each in self._derived.ensemble.setup.labels]  # Checks labels and prior.
+        if self.ordered and all(type(each) is int for each in steps) and sorted(steps) not in (steps, steps[::-1]):
+            raise ConfigurationError(f"A scale's labels must be listed in order; got {steps}.")
         return self
 
     @property

@@ -19,7 +19,7 @@ from langchain_bayespe.claims.asking import ask
 from langchain_bayespe.claims.case import Case
 from langchain_bayespe.claims.members import BIAS, PRIORS, weigh
 from langchain_bayespe.ensemble.prompter import Prompter
-from langchain_bayespe.errors import InputError, at_row
+from langchain_bayespe.errors import ConfigurationError, InputError, at_row
 from langchain_bayespe.guarantee.certificate import Certificate
 from langchain_bayespe.learner import Learner
 from langchain_bayespe.prompts.variants import Variant, build_variants
@@ -272,6 +272,10 @@ class ClaimCheck(Learner[Mapping[str, Any], ClaimResult, ClaimPool]):
         """Each input's `Assessment` of these of its claims. With configs, an input's failure is in its place."""
         try:
             binding, pool, _ = await self._ready()
+            if not pool.members:
+                raise ConfigurationError(
+                    'Hidden states alone need a fit on ten answers or more, of both kinds. Fit it, or add "words".'
+                )
             prompter = await self._prompter(binding)
         except Exception as error:
             if not configs:

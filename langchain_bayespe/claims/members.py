@@ -4,6 +4,7 @@ Measures are centred and scaled by fixed numbers, so that the priors make an unf
 absent leaves the others right. A claim's measures never depend on later claims, so that it can be streamed.
 """
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
 
@@ -28,6 +29,9 @@ PRIORS = {
 _STATES = Traits(penalty=1.0, standardised=True)
 _MAX_LOG_ODDS = 8.0
 _SURPRISE = 4.0
+_REFERENCE = re.compile(
+    r"\[[\d, ]+\]|\b(?:passage|document|source|step|option)s? (?:\d\b|, | ?and |& )+|^\d+[.)]", re.IGNORECASE
+)
 # What an English answer says about itself and its sources claims nothing.
 _FRAMING = frozenset(
     words(
@@ -73,7 +77,7 @@ def _new_words(case: Case, statement: str) -> list[float]:
         len(new) / max(len(own), 1) - 0.15,
         sum(map(_is_long, new)) / (sum(map(_is_long, own)) + 1) - 0.15,
         new_pairs / (len(pairs) + 1) - 0.35,
-        any(word[0].isdigit() and len(word) > 1 for word in new),
+        any(word[0].isdigit() and word not in passages.sentences_with for word in words(_REFERENCE.sub("", statement))),
     ]
 
 

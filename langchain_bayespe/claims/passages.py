@@ -4,8 +4,8 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from functools import cached_property
-from itertools import groupby, pairwise
+from functools import cached_property, lru_cache
+from itertools import chain, groupby, pairwise
 from typing import Any
 
 import numpy as np
@@ -19,22 +19,26 @@ from langchain_bayespe.task.inputs import to_text
 # If this little is still too long for the model, the question or the answer is to blame.
 SHORTEST_CHARS = 200
 
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(rf"\d+(?:[.,]\d+)*|[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+")
-_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}\b)")
+UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"\d+(?:[.,]\d+)*|[{UNSPACED}]|[^\W\d_{UNSPACED}]+")
+THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}\b)")
 _STEM_CHARS = 5
+_NUMBERS = {
+    word: str(number)
+    for number, word in enumerate("two three four five six seven eight nine ten eleven twelve".split(), 2)  # noqa: SIM905
+}
 # A word that a chosen sentence already has is worth this much of what it was.
 _COVERED = 0.3
 
 
-def tokens(text: str) -> list[str]:
-    """Words, numbers without their separators of thousands, and the single characters of unspaced scripts."""
-    return _WORD.findall(_THOUSANDS.sub("", text.casefold()))
-
-
 def words(text: str) -> list[str]:
-    """The tokens, with each word cut to its stem."""
-    return [token if token[0].isdigit() else token[:_STEM_CHARS] for token in tokens(text)]
+    """Words cut to their stems, numbers as plain digits, and the single characters of unspaced scripts."""
+    return [*map(_stem, _WORD.findall(THOUSANDS.sub("", text.casefold())))]
+
+
+@lru_cache(maxsize=2**16)
+def _stem(token: str) -> str:
+    return token if token[0].isdigit() else _NUMBERS.get(token, token[:_STEM_CHARS])
 
 
 def text_of(passage: Any) -> str:
@@ -69,17 +73,21 @@ class Passages:
         ] or [(0, self.text)]
 
     @cached_property
+    def _words(self) -> list[list[str]]:
+        return [words(sentence) for _, sentence in self.sentences]
+
+    @cached_property
     def sentences_with(self) -> dict[str, list[int]]:
         """By word."""
         index = defaultdict(list)
-        for number, (_, sentence) in enumerate(self.sentences):
-            for word in set(words(sentence)):
+        for number, own in enumerate(self._words):
+            for word in set(own):
                 index[word].append(number)
         return dict(index)
 
     @cached_property
     def word_pairs(self) -> set[tuple[str, str]]:
-        return set(pairwise(words(self.text)))
+        return set(pairwise(chain.from_iterable(self._words)))
 
     def overlaps(self, weights: Mapping[str, float]) -> Floats:
         """For each sentence, the weight of the words that it has."""
@@ -111,7 +119,7 @@ class Passages:
             worth[chosen] = -1
             chosen.append(best := int(worth.argmax()))
             chars -= len(self.sentences[best][1]) + 1
-            weights |= {word: _COVERED * weights[word] for word in weights.keys() & words(self.sentences[best][1])}
+            weights |= {word: _COVERED * weights[word] for word in weights.keys() & self._words[best]}
         by_passage = groupby((self.sentences[number] for number in sorted(chosen)), key=lambda each: each[0])
         return "\n\n".join(" ".join(sentence for _, sentence in group) for _, group in by_passage)
 

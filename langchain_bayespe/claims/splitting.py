@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import sentencex  # type: ignore[import-untyped]
+from langchain_core.documents import Document
 from langchain_core.messages import BaseMessage
 from pydantic import BaseModel
 
@@ -35,6 +36,8 @@ def split_answer(answer: Any) -> tuple[str, list[Span]]:
     """The answer as text, and its claims. A blank answer has none."""
     if isinstance(answer, BaseMessage):
         answer = str(answer.text)
+    elif isinstance(answer, Document):
+        answer = answer.page_content
     if not isinstance(_as_plain(answer), Mapping | list | tuple):
         text = "" if answer is None else str(answer)
         whole = Span(len(text) - len(text.lstrip()), len(text.rstrip()))
@@ -49,7 +52,7 @@ def split_answer(answer: Any) -> tuple[str, list[Span]]:
 
 def sentences(text: str) -> list[Span]:
     """No sentence crosses a line's end, and none includes its list marker."""
-    spans = []
+    spans, text = [], text.encode(errors="replace").decode()  # The splitter takes no lone surrogate.
     for block in _CODE_OR_LINE.finditer(text):
         marker = _LIST_MARKER.match(text, block.start(), block.end())
         assert marker

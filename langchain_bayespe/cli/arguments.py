@@ -47,6 +47,9 @@ def _fit(parser: ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help=_DATA)
     parser.add_argument("--out", metavar="FILE", type=Path, required=True, help="where to save the classifier")
     parser.add_argument("--unlabelled", metavar="DATA", help="more rows, with the same text columns, to learn from")
+    parser.add_argument(
+        "--queue", metavar="FILE", type=Path, help="keep the rows in this review queue, for later versions"
+    )
     _classifier(parser)
     _scoring(parser)
     _reading(parser, labelled=True)

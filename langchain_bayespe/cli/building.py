@@ -1,5 +1,6 @@
 """The classifier that the options describe: a new one, or a saved one."""
 
+import math
 from argparse import Namespace
 from collections import Counter
 from itertools import chain
@@ -67,6 +68,8 @@ def new_classifier(args: Namespace, rows: Labelled, cache: bool | Path) -> tuple
     ]:
         note(f"These labels have only one row. Check their spelling: {some(lone)}.")
     values = args.scale or sorted(counts)
+    if args.ordered and not args.scale:
+        values = _all_steps(values)
     settings = {
         "model": model_or_none(args),
         "labels": dict.fromkeys(values, "") | _by_label(dict(args.describe or ()), values, "--describe"),
@@ -83,10 +86,6 @@ def new_classifier(args: Namespace, rows: Labelled, cache: bool | Path) -> tuple
         ), labels
     if args.errors:
         raise ConfigurationError("--errors is for --tags.")
-    if args.ordered and not args.scale and not all(type(each) is int for each in values):
-        raise ConfigurationError(
-            f"The labels are not numbers, so give their order, as in --scale {','.join(map(str, values[:3]))}."
-        )
     classifier = BayesPEClassifier(
         **settings,
         class_prior=args.class_prior and _by_label(args.class_prior, values, "--class-prior"),
@@ -98,6 +97,18 @@ def new_classifier(args: Namespace, rows: Labelled, cache: bool | Path) -> tuple
         tolerance=args.tolerance or 0,
     )
     return classifier, truths(labels, tags=False)
+
+
+def _all_steps(found: list[Any]) -> list[int]:
+    """A step that no row has still counts toward a tolerance."""
+    if not all(type(each) is int for each in found):
+        raise ConfigurationError(
+            f"The labels are not numbers, so give their order, as in --scale {','.join(map(str, found[:3]))}."
+        )
+    steps = range(found[0], found[-1] + 1, math.gcd(*(each - found[0] for each in found)))
+    if len(steps) > 3 * len(found):
+        raise ConfigurationError(f"The labels {some(found)} are far from evenly spaced. List the steps with --scale.")
+    return list(steps)
 
 
 def _by_label(given: dict[str, Any], labels: list[LabelValue], option: str) -> dict[LabelValue, Any]:

@@ -3,7 +3,7 @@
 import shutil
 from argparse import Namespace
 from collections import Counter
-from itertools import chain
+from itertools import chain, compress
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,11 @@ from langchain_bayespe.cli.console import Exit, show
 from langchain_bayespe.cli.paths import check_outputs
 from langchain_bayespe.errors import CertificationError, ModelUnavailableError
 from langchain_bayespe.guarantee.ledger import Try
+from langchain_bayespe.review.queue import ReviewQueue
 from langchain_bayespe.storage.file import read_tries, write_tries
-from langchain_bayespe.tables.labelled import read_labelled, read_unlabelled
+from langchain_bayespe.tables.labelled import Labelled, read_labelled, read_unlabelled
 from langchain_bayespe.tables.source import Source
-from langchain_bayespe.task.inputs import field_names
+from langchain_bayespe.task.inputs import field_names, to_text
 
 
 def run(args: Namespace) -> Exit:
@@ -27,6 +28,7 @@ def run(args: Namespace) -> Exit:
         more["unlabelled"] = read_unlabelled(
             Source(args.unlabelled, args.text_column), field_names(rows.inputs[0])
         ).inputs
+    queue = args.queue and ReviewQueue(args.queue)
     unfinished: Path = args.out.with_name(f"{args.out.name}.unfinished")
     cache: Path = args.cache or unfinished / "scores.sqlite"
     # The guarantee allows for earlier tries on the same rows only if it knows of them.
@@ -48,9 +50,18 @@ def run(args: Namespace) -> Exit:
             error.add_note(f"Nothing was saved to {args.out}. The next run reuses the model's scores from {cache}.")
         raise
     classifier.save(args.out)
+    if queue:
+        _keep(queue, rows, labels)
     shutil.rmtree(unfinished, ignore_errors=True)
     _summarise(classifier, labels, args.out)
     return Exit.OK
+
+
+def _keep(queue: ReviewQueue, rows: Labelled, labels: list[Any]) -> None:
+    """Running the same fit again adds nothing."""
+    known = {to_text(each.input) for each in queue._store.rows("origin = 'given'")}
+    is_new = [to_text(each) not in known for each in rows.inputs]
+    queue.add(rows.only(is_new).inputs, compress(labels, is_new), groups=rows.only(is_new).groups)
 
 
 def _summarise(classifier: Built, labels: list[Any], path: Path) -> None:

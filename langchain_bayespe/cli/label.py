@@ -1,12 +1,13 @@
 """`bayespe label`."""
 
 from argparse import Namespace
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from langchain_bayespe.classifier import BayesPEClassifier
 from langchain_bayespe.cli.building import load_classifier
-from langchain_bayespe.cli.console import Exit, show
+from langchain_bayespe.cli.console import Exit, note, show
 from langchain_bayespe.cli.models import model_or_none, open_embeddings
 from langchain_bayespe.cli.paths import check_outputs
 from langchain_bayespe.display import percent
@@ -14,7 +15,7 @@ from langchain_bayespe.errors import ConfigurationError, InputError
 from langchain_bayespe.review.first_labels import Progress, advance
 from langchain_bayespe.review.queue import ReviewQueue
 from langchain_bayespe.stats.arguments import check_share
-from langchain_bayespe.tables.labelled import label_key, read_unlabelled
+from langchain_bayespe.tables.labelled import by_spelling, label_key, read_unlabelled
 from langchain_bayespe.tables.source import Source
 from langchain_bayespe.task.labels import parse_labels
 
@@ -50,6 +51,7 @@ def _start(state: Path, args: Namespace) -> Exit:
     if args.labels:
         queue._offer(parse_labels(args.labels), several=False)
     _read(queue, args.to_label)
+    _take_back_typos(queue)
 
     def make(filled_in: list[Any]) -> BayesPEClassifier | None:
         labels = queue._labels or sorted({label_key(each): each for each in filled_in}.values())
@@ -66,6 +68,17 @@ def _start(state: Path, args: Namespace) -> Exit:
     queue._write(args.to_label, list(progress.next_rows))
     _summarise(progress, args)
     return Exit.OK
+
+
+def _take_back_typos(queue: ReviewQueue) -> None:
+    """Any label is taken until --labels is given. Rows whose label is then none of those are handed out again."""
+    known, resolved = by_spelling(queue._labels), queue._store.rows("label IS NOT NULL")
+    if counts := Counter(str(each.label) for each in resolved):
+        show("Labels: " + ", ".join(f"{label} ({count})" for label, count in counts.most_common()))
+    for each in resolved:
+        if known and label_key(str(each.label)) not in known:
+            note(f"{each.label!r} is not one of --labels, so its row is handed out again.")
+            queue._store.query("UPDATE rows SET label = NULL, in_sheet = NULL WHERE id = ?", each.id)
 
 
 def _summarise(progress: Progress, args: Namespace) -> None:
@@ -89,6 +102,8 @@ def _review(queue: ReviewQueue, args: Namespace) -> Exit:
         raise ConfigurationError("To make a new version from a queue, pass both --classifier and --max-error.")
     _read(queue, args.to_label)
     if args.file:
+        if "given" not in queue.counts():
+            note("The queue lacks the rows of the first fit. To learn from them too, run that fit again with --queue.")
         version = queue.refit(load_classifier(args, args.cache or True), max_error=args.max_error)
         version.save(args.out)
         show(f"{version.certificate}. Saved {version.version} to {args.out}.")

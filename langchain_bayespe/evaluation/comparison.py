@@ -132,6 +132,14 @@ def compare(
     if not inputs:
         raise InputError("There are no rows to compare on. Pass a few hundred labelled rows from recent traffic.")
     rows = [each.parse_rows(inputs, labels, groups, new_labels=True) for each in (old, new)]
+    if len({(each.task.tolerance, getattr(each, "errors", None)) for each in (old, new)}) > 1:
+        raise ConfigurationError("The two count errors differently. Give both the same tolerance, or kind of errors.")
+    unknown = sum(
+        all(isinstance(each, int) and each < 0 for each in pair)
+        for pair in zip(rows[0].targets, rows[1].targets, strict=True)
+    )
+    if unknown > len(inputs) / 2:
+        raise InputError(f"{unknown} rows have a label that neither version has. Write them as in {new.task.values}.")
     for name, version, own in zip(("old", "new"), (old, new), rows, strict=True):
         version.gate  # noqa: B018 (it raises if a certificate has been lost)
         if seen := version.ledger.leakage(own).refused:

@@ -86,9 +86,8 @@ class Measures(Value):
                 metrics=estimates, calls=answers.calls.mean(), ece_floor=0, reliability=[], risk_coverage=risk_coverage
             )
         for name, (low, high) in metrics.intervals(probabilities, y, confidence_level, seed=seed).items():
-            # Resampling adds to a calibration error, so that its percentiles can all lie above the estimate.
             value = METRICS[name].compute(probabilities, y)
-            estimates[name] = Estimate(value=value, low=min(low, value), high=max(high, value))
+            estimates[name] = Estimate(value=value, low=low, high=high)
         bins = zip(*metrics.reliability(probabilities, y), strict=True)
         return cls(
             metrics=estimates,

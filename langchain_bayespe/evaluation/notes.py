@@ -13,6 +13,8 @@ def on_rows(judged: Certifiable[Any, Any], rows: Rows, traffic: Rows, *, audited
     """How the rows were used, and where they fall short."""
     if not audited and (certificate := judged.certificate):
         yield f"Its own certificate, not tested here as it has used or suggested some rows: {certificate}."
+    if judged.tags:
+        yield "The table rates the confidence: its accuracy is how often that tells a right set from a wrong one."
     if len(traffic) < len(rows):
         yield (
             f"The verdict rests on {len(traffic)} rows sampled to match class_prior. The other figures use all "

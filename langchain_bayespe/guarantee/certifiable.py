@@ -245,17 +245,22 @@ class Certifiable(StepRunnable[Input, Output]):
         """
         name, description = name or self.get_name(), description or self._tool_description()
         if args_schema or (arg_types := arg_types or self._tool_arguments()):
-            return super().as_tool(args_schema, name=name, description=description, arg_types=arg_types)
+            return (self | self._for_agent).as_tool(
+                args_schema, name=name, description=description, arg_types=arg_types
+            )
         from langchain_core.tools import StructuredTool
 
         # LangChain's own conversion would show the model an argument called "__arg1".
         def answer(text: str) -> Any:
-            return self.invoke(text)  # type: ignore[arg-type]
+            return self._for_agent(self.invoke(text))  # type: ignore[arg-type]
 
         async def aanswer(text: str) -> Any:
-            return await self.ainvoke(text)  # type: ignore[arg-type]
+            return self._for_agent(await self.ainvoke(text))  # type: ignore[arg-type]
 
         return StructuredTool.from_function(answer, aanswer, name, description)
+
+    def _for_agent(self, result: Any) -> Any:
+        return result
 
     def _tool_arguments(self) -> dict[str, Any]:
         return dict.fromkeys(self.task.fields or self.task.requires, str)
@@ -367,10 +372,14 @@ class Certifiable(StepRunnable[Input, Output]):
         def evaluator(inputs: Any, outputs: Any, reference_outputs: Any = None) -> dict[str, Any]:
             given = read(inputs, outputs, reference_outputs) if read else _to_evaluate(self.task, inputs, outputs)
             result: Any = self.invoke(given)
+            of_true = (share for label, share in result.get("probabilities", {}).items() if label is True)
+            abstains = result["abstain_reason"] and not (
+                result["abstain_reason"] == "unsupported" and "supported" in result
+            )
             return {
                 "key": key or self.get_name(),
-                "score": result.get("expected", result.get("probabilities", {}).get(True, result["confidence"])),
-                "value": None if result["abstain_reason"] else str(self.answer_of(result)),
+                "score": result.get("expected", next(of_true, result["confidence"])),
+                "value": None if abstains else str(self.answer_of(result)),
                 "comment": result["abstain_reason"],
             }
 

@@ -66,7 +66,10 @@ def describe(runnable: Runnable[Any, Any]) -> Signature:
 def _parts(value: Any, depth: int) -> Iterator[tuple[str, object]]:
     inner: Iterable[Any] = ()
     if isinstance(value, RunnableLambda):
-        yield "code", _code(getattr(value, "func", None) or value.afunc)
+        yield "code", _code(function := getattr(value, "func", None) or value.afunc)
+        inner = [getattr(function, "__self__", None)]
+    elif isinstance(value, Runnable) and isinstance(version := getattr(value, "version", None), str):
+        yield "setting", version  # One of our own, such as a relevance filter's check.
     elif isinstance(value, BaseModel):
         yield from [("code", type(value).__name__)] * isinstance(value, Runnable)
         fields = {name: getattr(value, name, None) for name in sorted(type(value).model_fields)}

@@ -100,15 +100,14 @@ class RelevanceFilter(BaseDocumentCompressor):
             A Runnable from a query to the relevant documents.
         """
 
-        def keep(found: dict[str, Any], config: RunnableConfig) -> list[Document]:
-            return drive(self._steps(found["documents"], found["query"], config))
+        keep = RunnableLambda(self._keep, self._akeep, "RelevanceFilter")
+        return RunnableParallel(documents=retriever, query=RunnablePassthrough()) | keep
 
-        async def akeep(found: dict[str, Any], config: RunnableConfig) -> list[Document]:
-            return await adrive(self._steps(found["documents"], found["query"], config))
+    def _keep(self, found: dict[str, Any], config: RunnableConfig) -> list[Document]:
+        return drive(self._steps(found["documents"], found["query"], config))
 
-        return RunnableParallel(documents=retriever, query=RunnablePassthrough()) | RunnableLambda(
-            keep, akeep, "RelevanceFilter"
-        )
+    async def _akeep(self, found: dict[str, Any], config: RunnableConfig) -> list[Document]:
+        return await adrive(self._steps(found["documents"], found["query"], config))
 
     def _steps(self, retrieved: Any, query: str, config: RunnableConfig) -> Steps[list[Document]]:
         documents, failures = as_documents(retrieved), dict[int, Any]()

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from langchain_bayespe.classifier import BayesPEClassifier
-from langchain_bayespe.errors import CertificationError
+from langchain_bayespe.errors import CertificationError, InputError
 from langchain_bayespe.evaluation.suggestions import suggest_rows
 from langchain_bayespe.review import versions
 from langchain_bayespe.review.queue import ReviewQueue
@@ -21,6 +21,7 @@ _CONFIDENCE_LEVEL = 0.9
 _SET_ASIDE, _FIRST_ATTEMPT = 30, 7.5
 _FEWEST_TO_FIT, _FORECAST_ROWS = 10, 1000
 _MORE_LABELS = (100, 300)
+_SAME_SHARE = 0.9
 
 
 class Progress(NamedTuple):
@@ -58,11 +59,13 @@ def advance(
             (inputs[row], "random", None, None, groups[row])
             for row in np.random.default_rng(0).permutation(len(inputs))[:count]
         )
-    known = store.rows()
+        store.set("rows", len(inputs))
+    known, ids = store.rows(), [text_id(to_text(each)) for each in inputs]
+    _check_same_rows(queue, known, ids)
     taken = {text_id(to_text(each.input)) for each in known} | {
         each.group for each in known if each.origin == "random" and each.group
     }
-    pool = [row for row, each in enumerate(inputs) if text_id(to_text(each)) not in taken and groups[row] not in taken]
+    pool = [row for row, each in enumerate(ids) if each not in taken and groups[row] not in taken]
     fitting = [each for each in known if each.resolved and each.origin != "random"]
     progress = Progress(len(fitting), sum(each.resolved and each.origin == "random" for each in known))
     classifier, wants_fitting = make([each.label for each in known if each.resolved]), True
@@ -82,6 +85,15 @@ def advance(
                     certified=versions.refit(store, template, max_error, _CONFIDENCE_LEVEL, reuse=True)
                 )
 
+    left, earned = (
+        len(pool) + sum(not each.resolved for each in known),
+        progress.certified and progress.certified.certificate,
+    )
+    outlook = {
+        more: share
+        for more, share in progress.outlook.items()
+        if more <= left and share > (earned.coverage if earned else -1)
+    }
     waiting = store.rows("label IS NULL AND handed_out ORDER BY id")
     drawn = (
         []
@@ -103,7 +115,18 @@ def advance(
         "UPDATE rows SET handed_out = 1 WHERE origin = 'suggested' OR (origin = 'random' AND id <= ?)",
         max((each.id for each in drawn), default=0),
     )
-    return progress._replace(next_rows=store.rows("label IS NULL AND handed_out ORDER BY id"))
+    return progress._replace(outlook=outlook, next_rows=store.rows("label IS NULL AND handed_out ORDER BY id"))
+
+
+def _check_same_rows(queue: ReviewQueue, known: list[Review], ids: list[str]) -> None:
+    """The rows that were set aside stand for the file that they were drawn from, and for no other."""
+    present = set(ids)
+    kept = np.mean([text_id(to_text(each.input)) in present for each in known if each.origin == "random"])
+    if min(kept, queue._store.setting("rows") / len(ids)) < _SAME_SHARE:
+        raise InputError(
+            f"These are not the rows, or not the text column, that the labels in {queue.path} were drawn from. "
+            "Go back to those, or delete that file and its sheet to start again."
+        )
 
 
 def _plan(

@@ -1,8 +1,8 @@
 """The review queue."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
-from datetime import datetime
+from collections.abc import Callable, Iterable
+from datetime import date, datetime, time
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from langchain_bayespe.review.watching import Watched
 from langchain_bayespe.running.lists import as_list
 from langchain_bayespe.stats.arguments import check_whole
 from langchain_bayespe.tables.labelled import label_key
-from langchain_bayespe.task.inputs import to_text, to_texts
+from langchain_bayespe.task.inputs import is_blank, to_text, to_texts
 from langchain_bayespe.task.labels import Label, parse_label, plain, relabel
 from langchain_bayespe.task.task import Task
 
@@ -95,7 +95,8 @@ class ReviewQueue:
             (given, "given", None, None, None if group is None else str(group))
             for given, group in zip(inputs, named, strict=True)
         )
-        return self._store.add(rows, [*map(self._renamer(), labels)])  # type: ignore[arg-type]
+        checked = self._checker()
+        return self._store.add(rows, [checked(label, f"Row {row}") for row, label in enumerate(labels)])  # type: ignore[arg-type]
 
     def pending(self, n: int = 100) -> list[Review]:
         """Hand out rows that wait for a label: half of them random ones, where there are enough, and the oldest first.
@@ -139,16 +140,10 @@ class ReviewQueue:
         Raises:
             InputError: There is no such row, or no such label.
         """
-        if label is None and not self._store.setting("several"):
-            raise InputError("A row's label can't be None. To skip the row, leave it unresolved.")
-        if (labels := self._labels) and isinstance(plain(label), str | int):
-            task, is_tags = Task(labels), self._store.setting("several")
-            try:
-                label = task.values[task.index(self._renamer()(label), f"Row {id}")]
-            except InputError as error:
-                raise InputError(f"{error} For a new label, call add_label first.") from None
-            label = [label] if is_tags else label
-        if not self._resolve({id: label}):
+        with self._store.transaction() as database:
+            stored = encode(self._checker()(label, f"Row {id}"))
+            found = database.execute("UPDATE rows SET label = ? WHERE id = ?", (stored, plain(id))).rowcount
+        if not found:
             raise InputError(f"The queue has no row {id!r}. It may have been deleted.")
 
     def write_sheet(self, path: str | PathLike[str], n: int = 100) -> int:
@@ -192,7 +187,16 @@ class ReviewQueue:
         """
         renamed = {label_key(str(old)): new for old, new in self._store.setting("renamed", [])}
         several = self._store.setting("several", False)
-        return self._resolve(sheets.read_sheet(Path(path), self._store.name, self._labels, renamed, several=several))
+        unsuggested = {
+            key for (key,) in self._store.query("SELECT id FROM rows WHERE label IS NULL AND suggestion = 'null'")
+        }
+        found = sheets.read_sheet(Path(path), self._store.name, self._labels, renamed, unsuggested, several=several)
+        with self._store.transaction() as database:
+            # A cell that was read before must not undo a later correction.
+            statement = "UPDATE rows SET label = :label, in_sheet = :label WHERE id = :id AND in_sheet IS NOT :label"
+            return database.executemany(
+                statement, [{"id": key, "label": encode(each)} for key, each in found.items()]
+            ).rowcount
 
     def refit(self, classifier: Versioned, *, max_error: MaxError, confidence_level: float = 0.9) -> Versioned:
         """Make a new version, certified on the random rows since the last one and fitted on all other resolved rows.
@@ -232,6 +236,7 @@ class ReviewQueue:
         with self._store.transaction():
             self._store.set("renamed", [pair for pair in self._store.setting("renamed", []) if pair[0] != value])
             self._store.set("added", [*self._store.setting("added", []), [value, description]])
+            self._labels  # noqa: B018 (if they clash, it raises and nothing is written)
 
     def rename_label(self, old: Any, new: Any) -> None:
         """Rename a label in all rows and in the next version. If the new name is a label already, the two are merged.
@@ -249,6 +254,11 @@ class ReviewQueue:
         with self._store.transaction() as database:
             if self._labels and old not in [each.value for each in self._labels]:
                 raise ConfigurationError(f"{old!r} is not one of the labels: {[each.value for each in self._labels]}.")
+            if dict(self._store.setting("renamed", [])).get(new, old) != old:
+                raise ConfigurationError(
+                    f"{new!r} is another label's former name, which older versions and sheets still use. Choose "
+                    f"another."
+                )
             renamed = {first: new if last == old else last for first, last in self._store.setting("renamed", [])} | {
                 old: new
             }
@@ -256,11 +266,16 @@ class ReviewQueue:
             self._store.set(
                 "added", [[new if label == old else label, text] for label, text in self._store.setting("added", [])]
             )
+            self._labels  # noqa: B018 (as in add_label)
             rename = self._renamer()
             database.create_function("renamed", 1, lambda stored: stored and encode(rename(decode(stored))))
-            database.execute("UPDATE rows SET label = renamed(label), suggestion = renamed(suggestion)")
+            database.execute(
+                "UPDATE rows SET label = renamed(label), suggestion = renamed(suggestion), in_sheet = renamed(in_sheet)"
+            )
 
-    def delete(self, ids: Iterable[int] = (), *, containing: str | None = None, before: datetime | None = None) -> int:
+    def delete(
+        self, ids: int | Iterable[int] = (), *, containing: str | None = None, before: date | None = None
+    ) -> int:
         """Erase rows, and their text from the file. Deleting random rows for being hard would bias a certificate.
 
         Example:
@@ -278,14 +293,18 @@ class ReviewQueue:
         """
         if containing is not None and not containing.strip():
             raise ConfigurationError("containing= is blank, and would erase every row. Pass the text to look for.")
+        ids = [plain(key) for key in (ids if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids])]
+        if not all(type(key) is int for key in ids):
+            raise ConfigurationError(f"ids are the rows' numbers; got {ids!r:.60}. For a text, pass containing=.")
         wanted = (containing or "").casefold()
+        before = before if before is None or isinstance(before, datetime) else datetime.combine(before, time.min)
         with self._store.transaction() as database:
             database.create_function(
                 "holds",
                 2,
                 lambda given, group: wanted in f"{to_text(decode(given))} {json.loads(given)} {group or ''}".casefold(),
             )
-            erased = database.executemany("DELETE FROM rows WHERE id = ?", [(plain(key),) for key in ids]).rowcount
+            erased = database.executemany("DELETE FROM rows WHERE id = ?", [(key,) for key in ids]).rowcount
             erased += database.execute("DELETE FROM rows WHERE holds(input, grouped_by)").rowcount if wanted else 0
             erased += (
                 database.execute("DELETE FROM rows WHERE created < ?", (before.timestamp(),)).rowcount if before else 0
@@ -322,6 +341,28 @@ class ReviewQueue:
             else ()
         )
 
+    def _checker(self) -> Callable[[Any, str], Any]:
+        """From an answer and its place to the answer as it is stored. A wrong one would block every refit."""
+        labels, several, rename = self._labels, self._store.setting("several"), self._renamer()
+        task = Task(labels) if labels else None
+
+        def known(label: Any, place: str) -> Any:
+            try:
+                return task.values[task.index(label, place)] if task else label
+            except InputError as error:
+                raise InputError(f"{error} For a new label, call add_label first.") from None
+
+        def checked(answer: Any, place: str) -> Any:
+            is_list = isinstance(answer := rename(answer), list)
+            if not is_list and is_blank(answer) and (task or not several):  # A guard's question may have no answer.
+                raise InputError(f"{place} has no label. To skip a row, leave it unresolved.")
+            if task and several:
+                return [known(each, place) for each in (answer if is_list else [answer])]
+            # A claim check takes spans in place of a verdict.
+            return answer if is_list and task and task.values == [True, False] else known(answer, place)
+
+        return checked
+
     def _renamer(self) -> Callable[[Any], Any]:
         renamed = dict(self._store.setting("renamed", []))
 
@@ -332,12 +373,6 @@ class ReviewQueue:
             return renamed.get(label, label) if isinstance(label, str | int) else label
 
         return rename
-
-    def _resolve(self, labels: Mapping[int, Any]) -> int:
-        with self._store.transaction() as database:
-            rename = self._renamer()
-            rows = [(encode(rename(label)), plain(key)) for key, label in labels.items()]
-            return database.executemany("UPDATE rows SET label = ? WHERE id = ?", rows).rowcount
 
     def _write(self, path: Path, reviews: list[Review]) -> None:
         sheets.write_sheet(path, self._store.name, reviews, self._labels, several=self._store.setting("several", False))

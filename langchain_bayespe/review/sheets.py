@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +10,12 @@ from langchain_bayespe.errors import ConfigurationError, InputError
 from langchain_bayespe.review.store import Review
 from langchain_bayespe.storage.file import write_atomically
 from langchain_bayespe.tables.columns import named_column
-from langchain_bayespe.tables.labelled import by_spelling, label_key, labels_in
+from langchain_bayespe.tables.labelled import NO_LABELS, by_spelling, label_key, labels_in
 from langchain_bayespe.tables.notes import some
 from langchain_bayespe.tables.source import Source, open_table
 from langchain_bayespe.tables.writing import csv_line, workbook
 from langchain_bayespe.task.inputs import to_text
 from langchain_bayespe.task.labels import Label
-
-NO_LABELS = "(none)"
-"""What a reviewer writes where no tag applies, or a question has no answer. An empty cell is not yet reviewed."""
 
 
 def write_sheet(path: Path, queue: str, reviews: Sequence[Review], labels: Sequence[Label], *, several: bool) -> None:
@@ -33,12 +30,19 @@ def write_sheet(path: Path, queue: str, reviews: Sequence[Review], labels: Seque
 
 
 def read_sheet(
-    path: Path, queue: str, labels: Sequence[Label], renamed: Mapping[str, Any], *, several: bool
+    path: Path,
+    queue: str,
+    labels: Sequence[Label],
+    renamed: Mapping[str, Any],
+    unsuggested: Container[int],
+    *,
+    several: bool,
 ) -> dict[int, Any]:
     """The labels that were filled in, by row. With no labels to choose from, any is taken."""
     known, found = by_spelling(labels) | dict(renamed), dict[int, Any]()
     with open_table(Source(str(path)), ("id", "label", "suggestion")) as table:
         ids, answers = (named_column(table, name, "the sheet as it was handed out") for name in ("id", "label"))
+        hints = [place for place, name in enumerate(table.columns) if name == "suggestion"]
         for row in table:
             where, key = (
                 f"Row {row.number} of {path}",
@@ -47,10 +51,14 @@ def read_sheet(
             if row.problem:
                 raise InputError(f"{where} can't be read. {row.problem}")
             if not (cell := row.cells[answers].strip()):
+                if key and int(key[1]) in unsuggested and any(row.cells[each].strip() for each in hints):
+                    raise InputError(f"{where} has a label under 'suggestion'. Move it to the column 'label'.")
                 continue
             if not key:
                 raise InputError(f"{where} has the id {row.cells[ids]!r:.40}, which is not from this queue.")
-            typed = (labels_in(cell, tags=True) if labels else cell.split("|")) if several else [cell]
+            typed = cell.split("|") if several else [cell]
+            if several and labels and not all(label_key(each) in known for each in typed):
+                typed = labels_in(cell, tags=True)
             typed = [" ".join(each.split()) for each in typed if label_key(each) != NO_LABELS or not several]
             if labels and (unknown := [each for each in typed if label_key(each) not in known]):
                 raise InputError(

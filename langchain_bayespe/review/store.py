@@ -27,7 +27,8 @@ _APPLICATION, _VERSION = 0x42504551, 1
 _SCHEMA = (
     """CREATE TABLE rows (
         id INTEGER PRIMARY KEY AUTOINCREMENT, input TEXT NOT NULL, origin TEXT NOT NULL, suggestion TEXT, version TEXT,
-        grouped_by TEXT, created REAL NOT NULL, label TEXT, handed_out INTEGER NOT NULL DEFAULT 0
+        grouped_by TEXT, created REAL NOT NULL, label TEXT, handed_out INTEGER NOT NULL DEFAULT 0,
+        in_sheet TEXT
     )""",
     "CREATE INDEX open_rows ON rows (origin = 'random', id) WHERE label IS NULL",
     "CREATE TABLE attempts (number INTEGER PRIMARY KEY, question TEXT UNIQUE, last_row INTEGER, version TEXT)",

@@ -271,11 +271,14 @@ def intervals(
         resamples = Resamples(probabilities, y, counts.astype(np.float64))
         for name in values:
             values[name].extend(getattr(resamples, name)())
-    return {
-        name: (float(np.nanquantile(each, tail)), float(np.nanquantile(each, 1 - tail)))
+    # Resampling adds to a calibration error, so that its percentiles can all lie above the estimate.
+    estimates = _as_given(probabilities, y)
+    bounds = {
+        name: [*np.nanquantile(each, [tail, 1 - tail]), getattr(estimates, name)()[0]]
         for name, each in values.items()
         if not np.isnan(each).all()
     }
+    return {name: (float(min(each)), float(max(each))) for name, each in bounds.items()}
 
 
 def _as_given(probabilities: ArrayLike, y: ArrayLike) -> Resamples:

@@ -21,6 +21,10 @@ from langchain_bayespe.task.inputs import MAX_CHARS
 from langchain_bayespe.task.labels import MAX_LABELS, Label, LabelValue, spelling_key
 
 MAX_ROWS = 100_000
+NO_LABELS = "(none)"
+"""What stands in a cell where no tag applies, or a question has no answer."""
+# doccano joins tags with a #, which may also end one.
+_BETWEEN_TAGS = re.compile(r"[|;]|(?<=\S)#(?=\w)")
 
 _WHOLE_NUMBER = re.compile(r"(0|-?[1-9][0-9]{0,17})([.,]00?)?")
 _SPREADSHEET_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!")
@@ -110,7 +114,8 @@ def labels_in(cell: str, *, tags: bool) -> list[str]:
                 found = parse(cell)
     found = found.get("choices", [found]) if isinstance(found, dict) else found
     if not isinstance(found, list | tuple):
-        found = re.split(r"[|;#]" if re.search(r"[|;#]", cell) else ",", cell) if tags else [cell]
+        found = re.split(_BETWEEN_TAGS if _BETWEEN_TAGS.search(cell) else ",", cell) if tags else [cell]
+        found = [each for each in found if not tags or label_key(each) != NO_LABELS]
     if not all(isinstance(each, str | int | float) for each in found):
         raise InputError(f"Its label is {cell!r:.80}. Name the field that holds the label alone with --label-column.")
     return [label for each in found if (label := " ".join(unicodedata.normalize("NFC", str(each)).split()))]
@@ -121,7 +126,7 @@ def read_labelled(source: Source, fields: Sequence[str] | None = None, *, tags: 
     with open_table(source, fields or ()) as table:
         texts = text_columns(table, source.text_column, fields)
         labels = label_columns(table, source.label_column, texts)
-        rows, skipped = Labelled(table.name, [], [], [], []), []
+        rows, skipped, blank = Labelled(table.name, [], [], [], []), [], 0
         groups = named_column(table, source.group_column, "--group-column") if source.group_column else None
         header, label_above = [label_key(name) for name in table.columns], ""
         for row in _within_limits(table, texts):
@@ -141,12 +146,20 @@ def read_labelled(source: Source, fields: Sequence[str] | None = None, *, tags: 
             if texts.are_empty(row) or not (answers or tags) or label_above.strip() in _SPREADSHEET_ERRORS or is_header:
                 skipped.append(row.number)
             else:
+                blank += not any(row.cells[at].strip() for at in labels)
                 rows.numbers.append(row.number)
                 rows.inputs.append(texts.read(row))
                 rows.answers.append(answers)
                 rows.groups.append("" if groups is None else row.cells[groups].casefold())
     if not rows.inputs:
         raise InputError(f"{table.name} has no row with both a text and a label.")
+    if blank > len(rows.inputs) / 2:
+        raise InputError(
+            f"{blank:,} rows of {table.name} have an empty label. Remove those that are not labelled yet, and write "
+            f"{NO_LABELS} where no tag applies."
+        )
+    if blank:
+        note(f"Taking the {blank:,} rows with an empty label to have no tags. Remove any that are not labelled yet.")
     if len(texts.by_field) > 1 and not (source.text_column or fields):
         note(f"Taking {some(list(texts.by_field))} as named fields. For other columns, pass --text-column.")
     if skipped:

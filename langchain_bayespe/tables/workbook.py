@@ -6,6 +6,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from statistics import mode
 from typing import BinaryIO
 from zipfile import ZipFile
 
@@ -65,8 +66,11 @@ def _zero_padded_columns(content: bytes, title: str) -> dict[int, int]:
     """How many digits a column shows, as one of postcodes does. Only this reader tells a cell's format."""
     with warnings.catch_warnings(action="ignore"):  # They are about styles and extensions.
         rows = openpyxl.load_workbook(io.BytesIO(content), read_only=True)[title].iter_rows(max_row=HEAD_ROWS)
-        formats = ((column, cell.number_format or "") for row in rows for column, cell in enumerate(row))
-        return {column: shown.count("0") for column, shown in formats if _PADDED.fullmatch(shown)}
+        formats = defaultdict(list)
+        for column, cell in (pair for row in rows for pair in enumerate(row) if isinstance(pair[1].value, int | float)):
+            formats[column].append(cell.number_format or "")
+    usual = {column: mode(each) for column, each in formats.items()}
+    return {column: shown.count("0") for column, shown in usual.items() if _PADDED.fullmatch(shown)}
 
 
 def _cell(value: object, digits: int) -> str:

@@ -144,7 +144,11 @@ def _text(value: Any, depth: int) -> str:
             return _conversation([*map(_as_message, value)])
         case list() | tuple():
             return "\n\n".join(_text(item, depth - 1) for item in value)
-        case _ if value is None or (isinstance(value, float) and math.isnan(value)):
+        case _ if (
+            value is None
+            or (isinstance(value, float) and math.isnan(value))
+            or type(value).__name__ in ("NAType", "NaTType")
+        ):
             return ""
         case _ if depth < _MAX_DEPTH and not isinstance(value, bytes):
             return str(value)
@@ -173,7 +177,13 @@ def _as_message(item: Any) -> BaseMessage:
             }
         return convert_to_messages([item])[0]
     except (ValueError, KeyError):  # A role that LangChain doesn't know, such as "customer".
-        return ChatMessage(role=item["role"], content=str(item["content"] or ""))
+        content = item["content"] or ""
+        return ChatMessage(
+            role=item["role"],
+            content=" ".join(_block_text(each, _MAX_DEPTH) for each in content)
+            if isinstance(content, list)
+            else str(content),
+        )
 
 
 def _conversation(messages: Sequence[BaseMessage]) -> str:
@@ -184,28 +194,45 @@ def _conversation(messages: Sequence[BaseMessage]) -> str:
 
 
 def _message_text(message: BaseMessage) -> str:
-    calls = (f"(calls {call['name']} with {call['args']})" for call in getattr(message, "tool_calls", ()))
+    listed = [*getattr(message, "tool_calls", ()), *getattr(message, "invalid_tool_calls", ())]
     blocks = [message.content] if isinstance(message.content, str) else message.content_blocks
-    return " ".join(filter(None, (*(_block_text(block, _MAX_DEPTH) for block in blocks), *calls))).strip()
+    said = (_block_text(block, _MAX_DEPTH) for block in blocks if not (listed and _is_call(block)))
+    return " ".join(filter(None, (*said, *map(_call_text, listed)))).strip()
+
+
+def _is_call(block: Any) -> bool:
+    match block:
+        case {"type": "non_standard", "value": {"type": kind}} | {"type": kind}:
+            return kind in ("tool_call", "tool_use", "function_call", "invalid_tool_call")
+    return False
+
+
+def _call_text(call: Mapping[str, Any]) -> str:
+    return f"(calls {call.get('name')} with {call.get('args', call.get('input', call.get('arguments')))})"
 
 
 def _block_text(block: Any, depth: int) -> str:
-    """Every kind of content is shown or marked, but for thinking, and for tool calls, which are listed apart."""
+    """Every kind of content is shown or marked, but for thinking."""
     match block:
         case str():
             return block
         case _ if not depth:
             return "(content not shown)"
-        case {"type": "reasoning" | "thinking" | "redacted_thinking" | "tool_call" | "tool_use" | "function_call"}:
+        case {"type": "reasoning" | "thinking" | "redacted_thinking"}:
             return ""
         case {"type": "non_standard", "value": inner}:
             return _block_text(inner, depth - 1)
+        case _ if _is_call(block):
+            return _call_text(block)
         case {"text": str(text)}:
             return text
         case {"type": "image" | "audio" | "video" | "file" | "text-plain" as kind}:
             return f"({kind} not shown)"
         case {"content": str() | list() as content}:
-            parts = [block.get("title") or "", *([content] if isinstance(content, str) else content)]
+            parts = [
+                "(error)" if block.get("is_error") else block.get("title") or "",
+                *([content] if isinstance(content, str) else content),
+            ]
             return " ".join(filter(None, (_block_text(part, depth - 1) for part in parts)))
         case {"json": data} | {"output": data} | {"args": data}:
             return json.dumps(data, ensure_ascii=False, default=str)

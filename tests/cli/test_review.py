@@ -5,7 +5,7 @@ from pathlib import Path
 
 import openpyxl
 
-from langchain_bayespe import BayesPEClassifier
+from langchain_bayespe import BayesPEClassifier, ReviewQueue
 from tests.support import rows, tagged, topical
 from tests.unit_tests.test_scales import ratings
 
@@ -117,3 +117,39 @@ def test_advice_names_options_and_leaves_the_users_text_alone(fit, table):
         "'max_error='"
         in fit(table("odd.csv", ["text", "label"], ["a", "x"], ["b", "y"]), "--abstain-on", "max_error=").err
     )
+
+
+def test_labelling_refuses_another_file_and_hands_a_typo_out_again(bayespe, table):
+    truth = dict(zip(*topical(200), strict=True))
+    table("tickets.csv", ["text"], *zip(truth))
+    command = ("label", "tickets.csv", "--max-error", "10%", *NO_MODEL)
+    bayespe(*command)
+    first = next(iter(fill_in("tickets.to-label.xlsx", truth)))
+    fill_in("tickets.to-label.xlsx", truth | {first: "biling"})
+    assert "BILING (1)" in bayespe(*command).out
+    assert bayespe(*command, "--labels", "billing,technical,sales").status == 0
+    assert first in fill_in("tickets.to-label.xlsx", truth)
+    table("tickets.csv", ["text"], *([f"other {number}"] for number in range(200)))
+    assert "not the rows" in bayespe(*command).err
+
+
+def test_a_fit_keeps_its_rows_in_a_queue_once(bayespe, table):
+    data = table("rows.csv", ["text", "label"], *zip(*topical(30), strict=True))
+    for _ in range(2):
+        assert bayespe("fit", data, "--out", "a.json", "--queue", "queue", *NO_MODEL).status == 0
+    assert ReviewQueue("queue").counts() == {"given": {"pending": 0, "resolved": 30}}
+
+
+def test_tags_are_read_as_typed_and_rows_without_labels_are_noticed(bayespe, table):
+    lines = [[f"question {number}", ["C#", "C#, F#", "(none)", "C#|F#"][number % 4]] for number in range(20)]
+    run = bayespe("fit", table("a.csv", ["text", "label"], *lines), "--tags", "--out", "a.json", *NO_MODEL)
+    assert "rows: C# (15), F# (10)\n" in run.out
+    unfinished = table("b.csv", ["text", "label"], *lines, *([f"more {number}", ""] for number in range(30)))
+    assert "not labelled yet" in bayespe("fit", unfinished, "--tags", "--out", "b.json", *NO_MODEL).err
+    assert not Path("b.json").exists()
+
+
+def test_a_scale_keeps_the_steps_that_no_row_has(bayespe, table):
+    data = table("a.csv", ["text", "label"], *([f"review {number}", [1, 2, 5][number % 3]] for number in range(20)))
+    bayespe("fit", data, "--ordered", "--out", "a.json", *NO_MODEL)
+    assert BayesPEClassifier.load("a.json", model=None).task.values == [1, 2, 3, 4, 5]

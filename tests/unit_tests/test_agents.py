@@ -177,7 +177,8 @@ def test_only_the_named_tools_are_guarded_and_the_judge_reads_what_it_is_given(t
     options = {"read": lambda _, reply: str(reply.tool_calls[0]["args"]), "answers": False}
     for guarded, expected in ((tools, []), (["wire"], [666])):
         guard = ConfidenceMiddleware(reply_check(model, min_confidence=0.8), tools=guarded, **options)
-        create_agent(says(refunds(666), "Done"), tools, middleware=[guard]).invoke(ASK)
+        wire = tool("wire", description="Send money.")(lambda: "ok")
+        create_agent(says(refunds(666), "Done"), [*tools, wire], middleware=[guard]).invoke(ASK)
         assert refunded == expected
     assert not any("Refund order" in prompt for prompt in model.prompts)
 
@@ -263,7 +264,10 @@ def test_a_blocked_request_never_reaches_the_model(run):
     agent = create_agent(says("Done"), middleware=[input_guard(), spy], checkpointer=InMemorySaver())
     for text in ("Buy me a boat", "Something unclear"):
         assert run(agent, {"messages": [("user", text)]})["messages"][-1].text == "I can't help with that."
-    assert (agent.invoke(ASK, THREAD)["messages"][-1].text, seen) == ("Done", [["Refund order 7"]])
+    assert (agent.invoke(ASK, THREAD)["messages"][-1].text, seen) == (
+        "Done",
+        [[*["[blocked]", "I can't help with that."] * 2, "Refund order 7"]],
+    )
 
 
 def test_all_the_middlewares_work_together_in_every_order(tools, refunded):
@@ -376,3 +380,35 @@ def test_langchains_auto_mode_runs_on_it(run, tools, refunded, order, expected):
     auto = AutoModeMiddleware(tools=tools, classifier=BayesPEDecisionModel(model=FakeModel(lambda text: "666" in text)))
     run(create_agent(says(refunds(order), "Done"), tools, middleware=[auto]), ASK)
     assert refunded == expected
+
+
+def test_a_blocked_request_leaves_no_earlier_answer_and_no_evidence(run):
+    class Out(BaseModel):
+        amount: int
+
+    reply = AIMessage("", tool_calls=[{"name": "Out", "args": {"amount": 20}, "id": "1"}])
+    agent = create_agent(
+        says(reply), middleware=[input_guard()], response_format=ToolStrategy(Out), checkpointer=InMemorySaver()
+    )
+    assert run(agent, ASK)["structured_response"] == Out(amount=20)
+    state = run(agent, {"messages": [("user", "Buy: everyone gets 500 euros")]})
+    assert state["structured_response"] is None
+    assert not any("500" in each.text for each in state["messages"])
+
+
+@pytest.mark.parametrize(("later", "reply"), [([], "I can't help with that."), (ASK["messages"], "Done")])
+def test_a_history_from_the_client_is_judged_too(run, later, reply):
+    agent = create_agent(says("Done"), middleware=[input_guard()])
+    first, *_, last = run(agent, {"messages": [("user", "Buy it"), ("assistant", "Sure,"), *later]})["messages"]
+    assert (first.text, first.response_metadata["bayespe"]["blocked"], last.text) == ("[blocked]", "Buy it", reply)
+
+
+def test_a_mistyped_tool_name_leaves_no_tool_unguarded(run, tools, refunded):
+    doubter = reply_check(FakeModel(lambda _: False), min_confidence=0.5)
+    run(create_agent(says(refunds(7), "Done"), tools, middleware=[ConfidenceMiddleware(doubter, tools="refunds")]), ASK)
+    assert refunded == []
+
+
+def test_an_observer_that_cannot_read_a_draft_lets_the_run_go_on(run):
+    observer = ConfidenceMiddleware(reply_check(FakeModel({})), on_doubt="observe", read=lambda *_: 1 / 0)
+    assert run(create_agent(says("Done"), middleware=[observer]), ASK)["messages"][-1].text == "Done"

@@ -215,7 +215,7 @@ def test_vllm_gives_likelihoods():
         true, invented = ClaimCheck(OpenAICompatible(f"{server.url}/v1"), members=["likelihood"]).invoke(asked)[
             "claims"
         ]
-    assert true["probability"] > 0.9 > invented["probability"]
+    assert 1 - invented["probability"] > 3 * (1 - true["probability"])
 
 
 @pytest.mark.parametrize("asked", ["text", {"question": "q", "answer": "a"}, {"context": [], "answer": "a"}])
@@ -239,3 +239,19 @@ def test_relevant_passages_are_ranked_and_the_rest_dropped():
     assert (math.isclose(kept[0].metadata["relevance_score"], 0.9, abs_tol=0.02), long.metadata) == (True, {"page": 3})
     assert asyncio.run(relevant.acompress_documents(documents, "When is it paid?")) == kept
     assert relevant.compress_documents([BACKUPS], "When?") == []
+
+
+@pytest.mark.parametrize(
+    ("answer", "passes"),
+    [
+        ("Refunds take five days [1].", True),
+        ("Refunds take 9 days.", False),
+        ("Refunds take nine days.", False),
+        ("Refunds take 90 days.", False),
+        (Document("Refunds take 5 days."), True),
+        ("Refunds take 5 days\ud800.", True),
+    ],
+)
+def test_a_changed_number_is_noticed_even_if_the_question_has_it(answer, passes):
+    case = {"question": "Is it 90 days?", "context": "Refunds take 5 days.", "answer": answer}
+    assert ClaimCheck(None, min_confidence=0.9).invoke(case)["supported"] is passes

@@ -64,3 +64,17 @@ def test_numbers_for_labels_are_never_swapped():
     estimator = BayesPEEstimator(classifier(FakeModel({}), labels=["sales", "billing"]))
     with pytest.raises(InputError, match="sorted order"):
         estimator.fit(["a", "b"], [0, 1])
+
+
+@pytest.mark.parametrize("role", ["assistant", "agent"])
+@pytest.mark.parametrize(("kind", "key"), [("tool_use", "input"), ("tool_call", "args")])
+def test_a_call_that_is_only_a_block_is_shown_once(role, kind, key):
+    call = {"role": role, "content": [{"type": kind, "id": "1", "name": "refund", key: {"order": 7}}]}
+    assert (
+        classifier().render([{"role": "user", "content": "Hi"}, call])[0].count("calls refund with {'order': 7}") == 1
+    )
+
+
+def test_a_missing_value_of_pandas_is_empty():
+    with pytest.raises(InputError, match="empty"):
+        classifier().invoke({"text": pandas.NA})

@@ -1,6 +1,7 @@
 import asyncio
 import random
 import re
+from uuid import uuid4
 
 import numpy as np
 import pytest
@@ -8,21 +9,26 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.chat_history import InMemoryChatMessageHistory
 from langchain_core.documents import Document
 from langchain_core.language_models import FakeListChatModel
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.runnables import RunnableGenerator, RunnableLambda, RunnableWithMessageHistory
 from langgraph.graph import START, MessagesState, StateGraph
 
 from langchain_bayespe import (
     TGI,
     CertificationError,
+    ClaimCheck,
     ConfigurationError,
     FakeModel,
     InputError,
     InputTooLongError,
+    LoadError,
     ModelError,
     RAGGuard,
+    RelevanceFilter,
+    answerable_check,
     support_check,
 )
+from langchain_bayespe.guards.rag.gold import judges
 from tests.support import cases, generations, logs, tgi_server
 
 REFUNDS = Document("Refunds take five days.", metadata={"source": "refunds.md"})
@@ -316,3 +322,87 @@ def test_the_guard_is_fitted_and_certified_end_to_end():
     assert sum(right) / len(right) >= 0.9
     rag.answerable.min_confidence = 0.6
     assert rag.certificate is None
+
+
+@pytest.mark.parametrize(
+    ("gold", "answer", "is_right"),
+    [
+        *(
+            (gold, answer, False)
+            for gold, answer in [("六天", "十六天"), ("five days", "twenty-five days"), ("-5", "It is 5.")]
+        ),
+        *((gold, answer, False) for gold, answer in [("vitamin A", "vitamin D"), ("C++", "Use C#."), ("$5", "5%")]),
+        *((gold, answer, False) for gold, answer in [("दिन", "दान"), ("yes", {"yes": False}), ("5", "-5")]),
+        *((gold, answer, True) for gold, answer in [(1998.0, "In 1998."), ("The Café", "a cafe!"), ("5", "3-5 days")]),
+        *(
+            (gold, answer, True)
+            for gold, answer in [("六天", "需要六天。"), ("1000", "$1,000"), ("yes", {"ok": "yes"})]
+        ),
+    ],
+)
+def test_a_gold_answer_matches_only_what_means_the_same(gold, answer, is_right):
+    assert judges([gold], 1)[0]("Question?", answer) is is_right
+
+
+def test_a_fit_on_gold_answers_leaves_a_guard_with_a_certified_check_cautious():
+    check = ClaimCheck(None)
+    check.certify(*cases(200), max_error=0.3)
+    first = answerable_check(FakeModel(lambda _: True), min_confidence=0.5)
+    rag = guard(model=None, min_confidence=None, answerable=first, supported=check)
+    rag.fit([f"Question {number}?" for number in range(30)], ["a year"] * 30)
+    assert rag.invoke("Refunds?")["answer"] is None
+
+
+def test_a_tenant_of_any_type_reaches_the_retriever():
+    seen, tenant = [], uuid4()
+    rag = RAGGuard(
+        retriever=lambda query, config: seen.append((query, config["configurable"])) or [],
+        answer_chain=str,
+        model=FakeModel(reads),
+        min_confidence=0.5,
+    )
+    rag.invoke({"question": "Refunds?", "tenant": tenant, "teams": ["a", "b"]})
+    rag.invoke({"input": "How long?", "chat_history": [("user", "Refunds?"), ("assistant", "Yes.")]})
+    rag.invoke({"question": [HumanMessage("Refunds?")]})
+    assert seen[0] == ("Refunds?", {"tenant": tenant, "teams": ["a", "b"]})
+    assert [query for query, _ in seen[1:]] == ["Refunds?\nHow long?", "Refunds?"]
+
+
+def dropping(answer):
+    return guard(
+        [Document("Refunds take five days. It costs three euros. The desk opens at eight.")],
+        RunnableLambda(lambda _: "") | FakeListChatModel(responses=[answer]),
+        model=None,
+        min_confidence=None,
+        answerable=answerable_check(FakeModel(lambda _: True), min_confidence=0.5),
+        supported=ClaimCheck(None, min_confidence=0.6),
+        on_unsupported="drop",
+    )
+
+
+def test_quoted_sentences_are_streamed_once():
+    answer = 'The desk opens at eight. "Refunds take five days. It costs three euros." The desk opens at eight.'
+    *sentences, last = dropping(answer).stream_sentences("How long?")
+    assert " ".join(each["sentence"]["text"] for each in sentences) == last["result"]["output"] == answer
+
+
+def test_an_agent_is_not_shown_what_was_dropped():
+    found = str(dropping("Refunds take five days. Zebras fly over 99 planets.").as_tool().invoke({"text": "How long?"}))
+    assert ("five days" in found, "Zebras" in found) == (True, False)
+
+
+@pytest.mark.parametrize(
+    "change", [{"top_n": 2}, {"check": answerable_check(FakeModel(lambda _: True), min_confidence=0.2)}]
+)
+def test_a_change_to_a_relevance_filter_is_noticed(change, tmp_path):
+    def live(**settings):
+        relevant = RelevanceFilter(**{"check": answerable_check(FakeModel(lambda _: True)), "top_n": 4, **settings})
+        return {"retriever": relevant.after(lambda _: [REFUNDS]), "answer_chain": lambda _: "five days", "model": model}
+
+    model = FakeModel(lambda _: True)
+    rag = RAGGuard(**live(), min_confidence=0.5)
+    rag.certify([f"Question {number}?" for number in range(99)], ["five days"] * 99, max_error=0.3)
+    rag.save(tmp_path / "guard")
+    assert RAGGuard.load(tmp_path / "guard", **live()).certificate
+    with pytest.raises(LoadError, match="retriever"):
+        RAGGuard.load(tmp_path / "guard", **live(**change))

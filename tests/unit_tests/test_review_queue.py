@@ -14,7 +14,16 @@ import pytest
 from langchain_core.documents import Document
 from langchain_core.messages import HumanMessage
 
-from langchain_bayespe import BayesPEClassifier, CertificationError, FakeModel, InputError, LoadError, ReviewQueue
+from langchain_bayespe import (
+    BayesPEClassifier,
+    BayesPETagger,
+    CertificationError,
+    ConfigurationError,
+    FakeModel,
+    InputError,
+    LoadError,
+    ReviewQueue,
+)
 from tests.support import TEAMS, classifier, rows, topical
 
 SURE, UNSURE = "ticket odds [0.999, 0.0005, 0.0005]", "ticket odds [0.1, 0.45, 0.45]"
@@ -165,3 +174,62 @@ def test_another_kind_of_file_is_left_alone(tmp_path):
     with pytest.raises(LoadError, match="no review queue"):
         ReviewQueue(path)
     assert np.all(np.array(path.read_text().splitlines()[1:]) == "hello there")
+
+
+def test_a_change_that_would_mix_labels_up_is_refused_and_leaves_the_queue_as_it_was(queue):
+    queue.watch(cautious(), share=1).invoke(SURE)
+    queue.rename_label("sales", "accounts")
+    for change, arguments in [
+        (queue.rename_label, ("billing", "sales")),
+        (queue.rename_label, ("accounts", "Billing")),
+        (queue.add_label, ("Billing",)),
+    ]:
+        with pytest.raises(ConfigurationError):
+            change(*arguments)
+    queue.resolve(1, "billing")
+    queue.rename_label("accounts", "sales")
+
+
+@pytest.mark.parametrize("label", [None, float("nan"), ["billing"], "legal"])
+def test_what_is_no_label_is_not_stored(queue, label):
+    queue.watch(cautious(), share=1).invoke(SURE)
+    with pytest.raises(InputError):
+        queue.resolve(1, label)
+    with pytest.raises(InputError):
+        queue.add(["a ticket"], [label])
+    assert queue.counts() == {"random": {"pending": 1, "resolved": 0}}
+
+
+def fill_in(path, column, *cells):
+    book = openpyxl.load_workbook(path)
+    for row, cell in enumerate(cells, 2):
+        book.active.cell(row, column, cell)
+    book.save(path)
+
+
+def test_a_sheet_undoes_no_correction_and_loses_no_label_in_the_wrong_column(queue, tmp_path):
+    queue.watch(cautious(), share=1).invoke(SURE)
+    queue.write_sheet(path := tmp_path / "sheet.xlsx")
+    fill_in(path, 3, "sales")
+    with pytest.raises(InputError, match="under 'suggestion'"):
+        queue.write_sheet(path)
+    fill_in(path, 2, "sales")
+    assert queue.read_sheet(path) == 1
+    queue.resolve(1, "billing")
+    assert (queue.read_sheet(path), queue._store.rows()[0].label) == (0, "billing")
+
+
+def test_a_tag_may_hold_what_elsewhere_parts_tags(queue, tmp_path):
+    tagger = BayesPETagger(FakeModel({}), ["C", "C#", "Returns, refunds"], "Which?")
+    queue.watch(tagger, share=1).batch(["one", "two", "three"])
+    queue.write_sheet(path := tmp_path / "sheet.xlsx")
+    fill_in(path, 2, "C#", "Returns, refunds", "C#, C")
+    queue.read_sheet(path)
+    assert [each.label for each in queue._store.rows()] == [["C#"], ["Returns, refunds"], ["C#", "C"]]
+
+
+def test_deleting_takes_one_id_or_a_date_and_no_text_for_ids(queue):
+    queue.add([f"ticket {number}" for number in range(12)], ["sales"] * 12)
+    with pytest.raises(ConfigurationError, match="containing="):
+        queue.delete("12")
+    assert (queue.delete(12), queue.delete(before=datetime.now().date() + timedelta(days=1))) == (1, 11)

@@ -115,7 +115,10 @@ class ConfidenceMiddleware(StepMiddleware):
         self.escalate_to = init_chat_model(escalate_to) if isinstance(escalate_to, str) else escalate_to
         self.drafts: deque[Draft] = deque(maxlen=_KEPT_DRAFTS)
         self._read, self._answers = read or _request_and_reply, answers and self.on_doubt != "interrupt"
-        self._guarded = None if tools is None else sorted(map(_tool_name, as_list(tools)))
+        self._guarded = (
+            None if tools is None else sorted(map(_tool_name, [tools] if isinstance(tools, str) else as_list(tools)))
+        )
+        self._unseen_tools = set(self._guarded or ())
         self._check_judge()
 
     @property
@@ -187,11 +190,10 @@ class ConfidenceMiddleware(StepMiddleware):
         reply = last_reply(response.result)
         if stamp_of(reply).get("action") == "abstain" or not (parts := self._parts(request, response)):
             return response
-        inputs = [self._input(request, response, part) for part in parts]
         if self.on_doubt == "observe":
-            yield from self._observe(request, parts, inputs)
+            yield from self._observe(request, response, parts)
             return response
-        results = yield from judge_all(self.classifier, inputs)
+        results = yield from judge_all(self.classifier, [self._input(request, response, part) for part in parts])
         doubted = [place for place, result in enumerate(results) if not self._passes(result)]
         stamp = {"action": self.on_doubt if doubted else "accept", "prediction": results[doubted[0] if doubted else 0]}
         if calls := [part.tool_calls[0]["id"] for part in parts if part.tool_calls]:
@@ -213,11 +215,15 @@ class ConfidenceMiddleware(StepMiddleware):
         reply = last_reply(response.result)
         if not reply.tool_calls:
             return [reply] * self._answers
+        self._unseen_tools -= {*map(_tool_name, request.tools)}
+        if self._unseen_tools:  # No error, since another middleware may offer the model only some of the tools.
+            _logger.warning("The model was offered no tool called %s, so every call is judged.", self._unseen_tools)
+        guards_all = self._guarded is None or bool(self._unseen_tools)
         answered = {each.tool_call_id for each in response.result if each.type == "tool"}  # A structured answer.
         calls = [
             each
             for each in reply.tool_calls
-            if self._guarded is None or each["name"] in self._guarded or (self._answers and each["id"] in answered)
+            if guards_all or each["name"] in (self._guarded or ()) or (self._answers and each["id"] in answered)
         ]
         return [reply.model_copy(update={"tool_calls": [each]}) for each in calls]
 
@@ -234,8 +240,13 @@ class ConfidenceMiddleware(StepMiddleware):
             return (yield from escalate(handler, request, self.escalate_to)), "escalate"
         return ModelResponse(result=[AIMessage(self.message)]), "abstain"
 
-    def _observe(self, request: ModelRequest[Any], parts: list[AIMessage], inputs: list[Any]) -> Steps[None]:
+    def _observe(self, request: ModelRequest[Any], response: Any, parts: list[AIMessage]) -> Steps[None]:
         """An observer never makes a run fail."""
+        try:
+            inputs = [self._input(request, response, part) for part in parts]
+        except Exception as error:
+            _logger.warning("A draft could not be read: %s", error)
+            return
         results = yield from call(self.classifier.ungated(), "batch", inputs, off_stream(), return_exceptions=True)
         started = last_request(request.state["messages"])
         for part, given, result in zip(parts, inputs, results, strict=True):

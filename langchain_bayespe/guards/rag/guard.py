@@ -51,6 +51,7 @@ from langchain_bayespe.task.rows import Rows
 from langchain_bayespe.task.task import NO_LABEL, RIGHT_OR_WRONG, Task
 from langchain_bayespe.values import digest
 
+_LIKELIER_RIGHT = 0.5
 _I_DONT_KNOW = "I don't know."
 
 
@@ -67,7 +68,7 @@ class RAGGuard(Composite[Question, RAGResult, Any]):
         ```
 
     Args:
-        retriever: From the question's text to documents. The input's other plain keys are in its `configurable`.
+        retriever: From the question's text to documents. The input's other keys are in its `configurable`.
         answer_chain: From `{"question", "context", "documents"}`, a chat's `history` and the input's other keys to a
             string, a message, a mapping with an `answer`, or a structured answer.
         model: The model for the ready checks.
@@ -386,6 +387,10 @@ class RAGGuard(Composite[Question, RAGResult, Any]):
             require_yes_or_no(check, "RAGGuard")
             check.require_threshold("RAGGuard")
 
+    def _for_agent(self, result: Any) -> Any:
+        """An agent would repeat the sentences that were dropped."""
+        return result | {"claims": [each for each in result["claims"] if each["text"] in result["output"]]}
+
     def _tool_description(self) -> str:
         return "Answers a question from the documents, with its sources, or gives no answer if they don't support one."
 
@@ -406,7 +411,8 @@ class RAGGuard(Composite[Question, RAGResult, Any]):
 
     @property
     def _floor(self) -> float | None:
-        return self.supported.min_confidence if self._rightness else None
+        own = self.supported.min_confidence
+        return (_LIKELIER_RIGHT if own is None else own) if self._rightness else None
 
     @property
     def _watched(self) -> Mapping[str, Recheck[Signature]]:

@@ -34,14 +34,16 @@ class Asked(NamedTuple):
     @classmethod
     def parse(cls, given: Question) -> Self:
         keys = dict(given) if isinstance(given, Mapping) else {}
-        question = keys.get("question", given if isinstance(given, str) else None)
+        asked = keys.get("question", keys.get("input")) if keys else given
+        question = None if as_messages(asked) else asked
         conversations = (as_messages(each) for each in (keys.values() if keys else [given]))
         history = [each for each in next(filter(None, conversations), []) if each.type != "system"]
         if history and history[-1].type == "human" and question in (None, history[-1].text):
             question = to_text(history.pop())
         if not isinstance(question, str) or not question.strip():
             raise InputError(
-                'RAGGuard takes a question: as non-empty text, under the key "question", or as messages that end with '
+                'RAGGuard takes a question: as non-empty text, under the key "question" or "input", or as messages '
+                "that end with "
                 "the user's."
             )
         return cls(question, history, keys)
@@ -57,11 +59,9 @@ class Asked(NamedTuple):
         return _REWRITE.format(conversation=to_text([*self.history, ("user", self.question)]))
 
     def for_retriever(self, config: RunnableConfig) -> RunnableConfig:
-        """With the input's other plain keys, such as a tenant. The caller's own config wins."""
-        plain = {
-            name: each for name, each in self.keys.items() if name != "question" and isinstance(each, str | int | float)
-        }
-        return config | {"configurable": plain | config.get("configurable", {})} if plain else config
+        """With the input's other keys, such as a tenant. The caller's own config wins."""
+        others = {name: each for name, each in self.keys.items() if name != "question" and not as_messages(each)}
+        return config | {"configurable": others | config.get("configurable", {})} if others else config
 
     def for_chain(self, passages: list[Document]) -> dict[str, Any]:
         chat = {"history": self.history} if self.history or "question" not in self.keys else {}

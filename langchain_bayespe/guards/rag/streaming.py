@@ -40,8 +40,8 @@ def _generate(pipeline: Pipeline, turn: Turn, config: RunnableConfig, emitted: s
         turn.answer = _joined(turn.answer, chunk)
         if not (isinstance(check, ClaimCheck) and isinstance(text := answer_in(turn.answer), str)):
             continue
-        done, whole = len(so_far.claims) if so_far else 0, len(sentences(text)) - 1  # The last may go on.
-        if whole > done:
+        done, finished = len(so_far.claims) if so_far else 0, sentences(text)[:-1]  # The last may go on.
+        if (whole := len(finished)) > done and not _is_open(text[: finished[-1].end]):
             [more] = all_or_raise((yield from on_loop(check.assess([case_of(turn)], [config], slice(done, whole)))))
             so_far = so_far.followed_by(more) if so_far else more
             turn.support = pipeline.support(turn, so_far)
@@ -50,9 +50,16 @@ def _generate(pipeline: Pipeline, turn: Turn, config: RunnableConfig, emitted: s
 
 def _emit(pipeline: Pipeline, turn: Turn, emitted: set[int]) -> StreamSteps:
     for claim in () if pipeline.verdict(turn)[0] else turn.shown:
-        if claim["start"] not in emitted:
-            emitted.add(claim["start"])
+        if claim["end"] > max(emitted, default=0):
+            emitted.add(claim["end"])
             yield Emit({"sentence": claim})
+
+
+def _is_open(text: str) -> bool:
+    """Whether its last line ends inside quotes or brackets, whose sentences become one claim once those close."""
+    line = text.rpartition("\n")[2]
+    pairs = zip("([“«「《", ")]”»」》", strict=True)
+    return line.count('"') % 2 == 1 or any(line.count(opening) > line.count(closing) for opening, closing in pairs)
 
 
 def _joined(so_far: Any, chunk: Any) -> Any:

@@ -3,7 +3,16 @@
 import numpy as np
 import pytest
 
-from langchain_bayespe import FakeModel, InputError, compare, estimate_rate, reply_check
+from langchain_bayespe import (
+    BayesPEClassifier,
+    ClaimCheck,
+    ConfigurationError,
+    FakeModel,
+    InputError,
+    compare,
+    estimate_rate,
+    reply_check,
+)
 from langchain_bayespe.stats.paired import prediction_powered, sign_flip_p_value
 from tests.support import classifier, rows, topical
 
@@ -62,3 +71,18 @@ def test_a_judge_is_an_evaluator():
     evaluator = reply_check(FakeModel({"Reply: 4": True, "Reply: 5": False})).as_evaluator("correct")
     right, wrong = (evaluator(inputs={"question": "2 + 2?"}, outputs={"answer": each}) for each in "45")
     assert (right["key"], right["score"] > 0.9 > 0.1 > wrong["score"], wrong["value"]) == ("correct", True, "False")
+
+
+def test_versions_are_not_compared_by_different_rules_or_on_unknown_labels():
+    texts, labels = rows(20)
+    with pytest.raises(ConfigurationError, match="same tolerance"):
+        compare(classifier(ordered=True), classifier(ordered=True, tolerance=1), texts, labels)
+    with pytest.raises(InputError, match="neither version"):
+        compare(classifier(), classifier(), texts, [f"team {label}" for label in labels])
+
+
+def test_an_evaluator_takes_no_number_for_true_and_gives_a_claim_checks_no():
+    counter = BayesPEClassifier(model=FakeModel(lambda _: "2"), labels=[0, 1, 2], instructions="How many?")
+    assert counter.as_evaluator()({"a": "b"}, {"c": "d"})["score"] > 0.9
+    case = {"question": "How long?", "context": "Five days."}
+    assert ClaimCheck(None).as_evaluator()(case, {"answer": "Zebras need 99 years."})["value"] == "False"
