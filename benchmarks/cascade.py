@@ -23,11 +23,20 @@ def cascade(arguments) -> None:
     for name in ("sst2", "amazon", "dbpedia"):
         task = load_task(arguments.data, name)
         fitting, (inputs, labels) = task.rows(range(50)), task.rows(range(50, 150))
-        large = classifier_for(task, models[LARGE], arguments.cache, instructions=[task.instruction] * 2)
+        large = classifier_for(
+            task, models[LARGE], arguments.cache, instructions=[task.instruction] * 2, members=["prompts"]
+        )
         alone = large.fit(*fitting).batch(inputs)
         large_calls = np.array([each["calls"] for each in alone])
         for member in (None, embeddings):
-            small = classifier_for(task, models[SMALL], arguments.cache, max_prompts=1, embeddings=member)
+            small = classifier_for(
+                task,
+                models[SMALL],
+                arguments.cache,
+                max_prompts=1,
+                embeddings=member,
+                members=["prompts", *["embeddings"] * bool(member)],
+            )
             small.fit(*fitting)
             row = [name + (", with embeddings" if member else ""), f"{share_right(alone, labels):.0%}"]
             for threshold in CASCADE_THRESHOLDS:

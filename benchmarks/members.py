@@ -79,6 +79,21 @@ def server(arguments) -> None:
         accepted_table(arguments, {"Top 20": (model, {}), "Top 20, with embeddings": (model, embeddings)})
 
 
+def truth(arguments) -> None:
+    """With embeddings and no model, which allows 25 draws a task. Each is tested on the task's 840 or so other rows."""
+    embeddings, table = RememberedEmbeddings(), []
+    for task in tasks(arguments):
+        outcomes = []
+        for labelled, test in draws(len(task.y), 25, LABELS):
+            classifier = classifier_for(task, None, False, embeddings=embeddings)
+            with suppress(CertificationError):
+                classifier.fit(*task.rows(labelled), max_error=MAX_ERROR)
+            outcomes.append(outcome(task, classifier, test))
+        accepted, wrong = np.transpose(outcomes)
+        table.append([task.name, accepted.mean(), wrong.sum() / accepted.sum(), (wrong > MAX_ERROR * accepted).mean()])
+    print_table(["Task", "Accepted", "Wrong, of those", "Draws over the bound"], with_mean(table))
+
+
 def likelihood(arguments) -> None:
     """NLL on 100 rows after fitting on 50, over ten draws."""
     model, table = Transformers(arguments.model), []
@@ -125,17 +140,18 @@ def setfit(arguments) -> None:
 
 
 def hindsight(arguments) -> None:
-    """On recorded scores: 50 rows fit, 300 certify, and the best threshold is that of all rows not fitted on."""
-    shares = []
+    """On recorded scores: 50 rows fit, and the rest stand for traffic, from which 300 are drawn to certify."""
+    shares, rng = [], np.random.default_rng(0)
     for path in sorted((arguments.data.parent / "scores").glob("*.npz")):
         scores, y = (np.load(path)[name] for name in ("scores", "y"))
-        for fit, rest in draws(len(y), 20) if len(y) >= LABELS else ():
+        for fit, rest in draws(len(y), 20):
             combiner = stats.fit_combiner(scores[fit], y[fit])
             probabilities = combiner.predict_proba(scores[rest])
             confidence, correct = probabilities.max(axis=1), probabilities.argmax(axis=1) == y[rest]
             errors = (~correct[np.argsort(-confidence)]).cumsum() / np.arange(1, len(rest) + 1)
+            drawn = rng.integers(len(rest), size=300)
             found = [
-                stats.certify(confidence[:300], correct[:300], max_error=MAX_ERROR, forecast=forecast)
+                stats.certify(confidence[drawn], correct[drawn], max_error=MAX_ERROR, forecast=forecast)
                 for forecast in ((), combiner.forecast)
             ]
             best = (np.flatnonzero(errors <= MAX_ERROR).max(initial=-1) + 1) / len(rest)
@@ -199,6 +215,7 @@ if __name__ == "__main__":
         __doc__,
         local,
         server,
+        truth,
         likelihood,
         setfit,
         hindsight,

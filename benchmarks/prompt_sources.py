@@ -41,7 +41,7 @@ if __name__ == "__main__":
     parser.add_argument("--rows", type=int, default=200, help="50 to fit on, and the rest to test")
     arguments = parser.parse_args()
     task = load_task(arguments.data, "trec")
-    classifier = classifier_for(task, Transformers(SMALL), arguments.cache)
+    classifier = classifier_for(task, Transformers(SMALL), arguments.cache, members=["prompts"])
     sampling = {"max_new_tokens": 30, "do_sample": True, "temperature": 0.8, "return_full_text": False}
     # The checkpoint's own bfloat16 is many times slower on a CPU without instructions for it.
     pipeline = HuggingFacePipeline.from_model_id(

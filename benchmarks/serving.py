@@ -118,7 +118,10 @@ def faults() -> None:
     with stand_in() as url:
         clean = triage(url).batch(texts)
     quarters = [round(memory[len(memory) * quarter // 4 - 1]) for quarter in (1, 2, 3, 4)]
-    same = sum(ours == theirs for ours, theirs in zip(results, clean, strict=True))
+    same = sum(
+        isinstance(ours, dict) and ours["probabilities"] == theirs["probabilities"]
+        for ours, theirs in zip(results, clean, strict=True)
+    )
     print_table(
         ["Inputs", "Equal to the clean run", "Seconds", "MB after each quarter"],
         [[len(texts), same, len(memory), quarters]],

@@ -47,7 +47,9 @@ if __name__ == "__main__":
         inputs, y = task.rows(test)[0], task.y[test]
         for shots in (0, 5):
             ours, paper = (
-                classifier_for(task, recorded, arguments.cache, shots=shots, method=method).fit(*task.rows(range(50)))
+                classifier_for(task, recorded, arguments.cache, shots=shots, method=method, members=["prompts"]).fit(
+                    *task.rows(range(50))
+                )
                 for method in ("calibrated", "paper")
             )
             # A new model and no score cache, so that nothing of the timed rows is remembered.
