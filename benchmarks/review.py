@@ -93,7 +93,7 @@ def scale(arguments) -> None:
 
 def first_labels(arguments) -> None:
     """clinc with embeddings and no model: the labels that it takes until a certificate of 5% accepts 80%."""
-    task, embeddings, table = load_task(arguments.data, "clinc", None), RememberedEmbeddings(), []
+    task, embeddings = load_task(arguments.data, "clinc", None), RememberedEmbeddings()
     truth = dict(zip(*task.rows(range(len(task.y))), strict=True))
 
     def make(_=()) -> BayesPEClassifier:
@@ -108,23 +108,23 @@ def first_labels(arguments) -> None:
         return math.inf
 
     def at_random(pool: list[str], count: int) -> bool:
-        """A quarter is fitted on. Each count is a first try, which favours this baseline."""
+        """A quarter is fitted on."""
         labels, fitting = [truth[text] for text in pool], max(count // 4, min(50, count // 3))
         with suppress(CertificationError):
             fitted = make().fit(pool[:fitting], labels[:fitting])
             return fitted.certify(pool[fitting:count], labels[fitting:count], max_error=0.05).coverage >= 0.8
         return False
 
-    for seed in range(8):
-        pool = task.rows(np.random.default_rng(seed).permutation(len(task.y)))[0]
+    pools, needed = [task.rows(np.random.default_rng(seed).permutation(len(task.y)))[0] for seed in range(20)], []
+    for pool in pools:
         with tempfile.TemporaryDirectory() as folder:
-            chosen = with_label(pool, ReviewQueue(Path(folder) / "queue"))
-        table.append(
-            [seed, next((count for count in range(100, 1201, 50) if at_random(pool, count)), math.inf), chosen]
-        )
-    print_table(
-        ["Draw", "Random rows", "bayespe label"], [*table, ["Median", *np.median([row[1:] for row in table], axis=0)]]
-    )
+            needed.append(with_label(pool, ReviewQueue(Path(folder) / "queue")))
+    # A random sample's size is fixed beforehand, since trying one size after another would break the guarantee.
+    table = [
+        [count, np.mean([at_random(pool, count) for pool in pools]), np.mean(np.less_equal(needed, count))]
+        for count in range(250, 601, 50)
+    ]
+    print_table(["Labels; share of draws that get there", "Random rows", "bayespe label"], table)
 
 
 def weeks(arguments) -> None:

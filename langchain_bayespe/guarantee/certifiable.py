@@ -403,7 +403,7 @@ class Certifiable(StepRunnable[Input, Output]):
         target.check_enough(rows, given)
         return rows
 
-    def _try(self, target: Target, rows: Rows, candidate: Self) -> Certificate:
+    def _try(self, target: Target, rows: Rows, candidate: Self, forecast: tuple[float, ...] = ()) -> Certificate:
         signatures = candidate._sign_anew()
         with renumbering(rows.positions):
             answers, y = candidate._answer_to_certify(rows)
@@ -417,7 +417,7 @@ class Certifiable(StepRunnable[Input, Output]):
             each._record_tries(tries, rows)
 
         evidence = Evidence.of(answers, y, rows, candidate.ledger.leakage(rows).related)
-        trial = Trial(target, earlier_tries, all_tries, candidate._forecast)
+        trial = Trial(target, earlier_tries, all_tries, forecast or candidate._forecast)
         found = trial.certificate(evidence, candidate.floor, policy=candidate._policy)
         details = candidate._certificate_details(answers, y, found)
         candidate._issue(certificate := found.model_copy(update={"signatures": signatures, **details}))

@@ -18,10 +18,10 @@ from langchain_bayespe.task.inputs import text_id, to_text
 
 _CONFIDENCE_LEVEL = 0.9
 # In errors that the target allows: the random rows to set aside, and those to label before the first attempt.
-_SET_ASIDE, _FIRST_ATTEMPT = 30, 7.5
+_SET_ASIDE, _FIRST_ATTEMPT = 30, 10
 _FEWEST_TO_FIT, _FORECAST_ROWS = 10, 1000
 _MORE_LABELS = (100, 300)
-_SAME_SHARE = 0.9
+_SAME_SHARE, _NEARLY_ALL = 0.9, 0.95
 
 
 class Progress(NamedTuple):
@@ -147,6 +147,8 @@ def _plan(
 
     horizon = max(math.ceil(_FIRST_ATTEMPT / max_error) - progress.certifying, 0) + 2 * rows
     automatable = expected_share(forecast, 1, math.inf, max_error, level)
+    # Early on, chosen rows teach faster than the forecast assumes, and each attempt with a weak fit wastes some risk.
+    is_early = automatable < _NEARLY_ALL and progress.fitting < _FIRST_ATTEMPT / max_error / 2
     share, less_fitting = best(horizon)
     outlook = {more: best(more)[0] for more in _MORE_LABELS}
-    return progress._replace(automatable=automatable, outlook=outlook), -less_fitting >= rows or not share
+    return progress._replace(automatable=automatable, outlook=outlook), is_early or -less_fitting >= rows or not share

@@ -18,6 +18,7 @@ from langchain_bayespe.values import digest
 Versioned = TypeVar("Versioned", bound=Certifiable[Any, Any])
 
 _ENOUGH_TO_FIT = 50
+_FORECAST_ROWS = 100
 _MAX_ROWS = 100_000
 
 
@@ -80,7 +81,8 @@ def refit(
         [(attempt,)] = store.query("SELECT number FROM attempts WHERE question = ?", question)
         target = candidate._target(max_error, level_of(attempt, confidence_level))
         try:
-            candidate._try(target, candidate._sample(target, held_out, len(sample)), candidate._pinned_copy())
+            forecast = _forecast(store, candidate, sample)
+            candidate._try(target, candidate._sample(target, held_out, len(sample)), candidate._pinned_copy(), forecast)
         except CertificationError as error:
             error.fitted = candidate
             raise
@@ -91,6 +93,20 @@ def refit(
         raise
     store.query("UPDATE attempts SET version = ? WHERE number = ?", candidate.version, attempt)
     return candidate
+
+
+def _forecast(store: Store, candidate: Certifiable[Any, Any], sample: Sequence[Review]) -> tuple[float, ...]:
+    """The confidences of random rows outside the sample. A fit on hard rows expects traffic to be as hard."""
+    others = store.rows(
+        "origin = 'random' AND id NOT BETWEEN ? AND ? ORDER BY id DESC LIMIT ?",
+        sample[0].id,
+        sample[-1].id,
+        _FORECAST_ROWS,
+    )
+    if not candidate._forecast or len(others) < _FORECAST_ROWS / 2:
+        return ()
+    results = candidate.ungated().batch([each.input for each in others], return_exceptions=True)
+    return tuple(each["confidence"] for each in results if isinstance(each, dict))
 
 
 def _rows(template: Certifiable[Any, Any], reviews: Sequence[Review]) -> Rows:
