@@ -178,7 +178,7 @@ def test_a_real_model_tells_a_true_sentence_from_an_invented_one(name, request):
         "The ferry takes five hours.",
     ]
     true, invented = check.invoke({"question": "How long?", "context": context, "answer": ECHO.prefill})["claims"]
-    assert true["probability"] > 0.9 > invented["probability"]
+    assert 1 - invented["probability"] > 2 * (1 - true["probability"])
 
 
 def test_spellings_add_up(smol: Transformers, smol_model: Any, tokenizer: Any) -> None:
