@@ -13,6 +13,8 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 from benchmarks.tasks import SMALL, print_table, timed
 from langchain_bayespe import BayesPEClassifier, ClaimCheck, Transformers
+from langchain_bayespe.prompts.prompt import Prompt
+from langchain_bayespe.running import loop
 from langchain_bayespe.samples import HANDBOOK, TICKETS
 
 SIZES = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads")
@@ -37,19 +39,20 @@ def smol(size: str, tokenizer):
     return AutoModelForCausalLM.from_config(config).eval()
 
 
-def triage(model: Transformers, **settings) -> BayesPEClassifier:
+def triage(model: Transformers) -> BayesPEClassifier:
     instruction = "Which team should handle this ticket?"
-    return BayesPEClassifier(model=model, labels=sorted(set(LABELS)), instructions=instruction, cache=False, **settings)
+    return BayesPEClassifier(model=model, labels=sorted(set(LABELS)), instructions=instruction, cache=False)
 
 
-def probabilities(model, tokenizer) -> list[np.ndarray]:
-    """From label scores alone, from hidden states, and of claims."""
+def outputs(model, tokenizer) -> list[np.ndarray]:
+    """Labels' log-probabilities, hidden states, and claims' probabilities."""
     backend = Transformers.from_model(model, tokenizer)
-    fitted = triage(backend, members=["hidden_states"]).fit(TEXTS[:30], LABELS[:30])
+    prompts = (Prompt((f"Ticket: {text}",), "Answer:", input=text, with_features=True) for text in TEXTS[:4])
+    states = [np.frombuffer(loop.run(backend.read(each, ("yes", "no"))).hidden_states, np.float16) for each in prompts]
     checked = ClaimCheck(backend, cache=False).batch(CASES[:3])
     return [
-        triage(backend).predict_proba(TEXTS[:16]),
-        fitted.predict_proba(TEXTS[30:46]),
+        triage(backend).label_scores(TEXTS[:16]),
+        np.array(states, dtype=np.float32),
         np.array([claim["probability"] for each in checked for claim in each["claims"]]),
     ]
 
@@ -58,12 +61,12 @@ def agreement(tokenizer) -> None:
     t5 = AutoConfig.for_model("t5", vocab_size=len(tokenizer), decoder_start_token_id=0)
     table = []
     for model in (smol("135M", tokenizer), AutoModelForSeq2SeqLM.from_config(t5).eval()):
-        expected = probabilities(model, tokenizer)
+        expected = outputs(model, tokenizer)
         for dtype in (torch.float32, torch.bfloat16):
-            found = probabilities(model.to("cuda", dtype), tokenizer)
+            found = outputs(model.to("cuda", dtype), tokenizer)
             gaps = (f"{abs(one - other).max():.1e}" for one, other in zip(found, expected, strict=True))
             table.append([model.config.model_type, dtype, *gaps])
-    print_table(["Largest difference from the CPU", "", "Prompts", "Hidden states", "Claims"], table)
+    print_table(["Largest difference from the CPU", "", "Label scores", "Hidden states", "Claims"], table)
 
 
 def speed(tokenizer) -> None:
