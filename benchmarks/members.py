@@ -90,7 +90,9 @@ def truth(arguments) -> None:
                 classifier.fit(*task.rows(labelled), max_error=MAX_ERROR)
             outcomes.append(outcome(task, classifier, test))
         accepted, wrong = np.transpose(outcomes)
-        table.append([task.name, accepted.mean(), wrong.sum() / accepted.sum(), (wrong > MAX_ERROR * accepted).mean()])
+        table.append(
+            [task.name, accepted.mean(), wrong.sum() / (accepted.sum() or 1), (wrong > MAX_ERROR * accepted).mean()]
+        )
     print_table(["Task", "Accepted", "Wrong, of those", "Draws over the bound"], with_mean(table))
 
 
