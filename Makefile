@@ -14,5 +14,5 @@ test: .venv/installed-dev
 
 .venv/installed-%: pyproject.toml constraints.txt
 	test -d .venv || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[$*]"
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[$*]"
 	touch $@

@@ -107,9 +107,9 @@ def simulate(scenario, seed, *, one_set, with_groups=True):
         else:
             triage.fit(*zip(*tickets(rng, 50), strict=True)).certify(texts, labels, **options)
         traffic = _TRAFFIC + [THANKS] * (375 if scenario in _THANKS_ODDS else 0)
-        probabilities = triage.predict_proba(traffic)
+        results = triage.batch(traffic)
         truth = np.array([odds_of(text, _THANKS_ODDS.get(scenario)) for text in traffic])
-        errors = 1 - truth[np.arange(len(traffic)), probabilities.argmax(axis=1)]
-        accepted = probabilities.max(axis=1) >= triage.certificate.threshold
+        errors = 1 - truth[np.arange(len(traffic)), [LABELS.index(triage.answer_of(each)) for each in results]]
+        accepted = np.array([each["label"] is not None for each in results])
         return accepted.mean(), errors[accepted].mean()
     return None

@@ -159,7 +159,12 @@ def test_llama_servers_log_probabilities_match_transformers(local, llama, ticket
 def test_a_fit_through_tgi_matches_the_local_one(local, tgi, tickets):
     texts, labels = tickets
     here, there = (
-        classifier(model, instructions=["Which team gets this ticket?", "Route this ticket."], early_stop=False)
+        classifier(
+            model,
+            instructions=["Which team gets this ticket?", "Route this ticket."],
+            early_stop=False,
+            members=["prompts"],
+        )
         .fit(texts[:9], labels[:9])
         .predict_proba(texts[9:12])
         for model in (local, tgi)
